@@ -1,0 +1,3 @@
+//! The `dp` command.
+
+fn main() {}

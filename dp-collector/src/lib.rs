@@ -1,0 +1,1 @@
+//! A durable Apache InLong DataProxy collector: log, consumer groups and forwarding.

@@ -1,0 +1,3 @@
+//! Apache InLong DataProxy client for firmware, without an allocator.
+
+#![no_std]

@@ -1,0 +1,3 @@
+//! Allocation-free codec for the Apache InLong DataProxy protocol.
+
+#![no_std]

@@ -1,0 +1,1 @@
+//! Follows files and ships their lines to an Apache InLong DataProxy.

@@ -1,0 +1,1 @@
+//! Apache InLong DataProxy sender and server for Linux, on io_uring or epoll.

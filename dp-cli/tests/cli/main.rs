@@ -1,0 +1,5 @@
+//! Runs the real `dp` binary in scratch directories.
+
+mod basics;
+#[allow(dead_code)]
+mod harness;

@@ -1,1 +1,11 @@
 //! Apache InLong DataProxy sender and server for Linux, on io_uring or epoll.
+
+#[allow(dead_code)]
+mod pem;
+#[allow(dead_code, unused_imports)]
+mod reactor;
+#[allow(dead_code, unused_imports)]
+mod tls;
+
+pub use reactor::{Io, SocketOptions};
+pub use tls::{ClientTls, Identity, ServerTls};

@@ -1,0 +1,8 @@
+//! The codec against bytes captured from Apache InLong, and against its own inverse.
+
+mod attrs;
+mod crypto;
+mod properties;
+mod requests;
+mod server_replies;
+mod vectors;

@@ -1,0 +1,34 @@
+//! Loads the captures in `tests/vectors`.
+
+use serde_json::Value;
+
+/// The vectors of one file, which must have exactly `count`.
+pub(crate) fn load(file: &str, count: usize) -> Vec<Value> {
+    let path = format!("{}/tests/vectors/{file}.jsonl", env!("CARGO_MANIFEST_DIR"));
+    let text = std::fs::read_to_string(path).unwrap();
+    let vectors: Vec<Value> = text.lines().map(|l| serde_json::from_str(l).unwrap()).collect();
+    assert_eq!(vectors.len(), count);
+    vectors
+}
+
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap()
+}
+
+pub(crate) fn bytes(hex: &Value) -> Vec<u8> {
+    hex::decode(text(hex)).unwrap()
+}
+
+pub(crate) fn list(hexes: &Value) -> Vec<Vec<u8>> {
+    hexes.as_array().unwrap().iter().map(bytes).collect()
+}
+
+/// What `encode` writes into a buffer that is large enough.
+pub(crate) fn encoded(
+    encode: impl FnOnce(&mut [u8]) -> Result<usize, dp_proto::TooLong>,
+) -> Vec<u8> {
+    let mut out = vec![0; 1 << 16];
+    let len = encode(&mut out).unwrap();
+    out.truncate(len);
+    out
+}

@@ -43,7 +43,9 @@ impl Origin {
         let [Some(producer), lane, seq, after, from] = values else { return Ok(None) };
         let parse = || {
             Some(Self {
-                producer: u128::from_str_radix(producer, 16).ok().filter(|_| producer.len() == 32)?,
+                producer: u128::from_str_radix(producer, 16)
+                    .ok()
+                    .filter(|_| producer.len() == 32)?,
                 lane: lane?.parse().ok()?,
                 seq: seq?.parse().ok().filter(|&seq| seq > 0)?,
                 after: after.map(str::parse).transpose().ok()?,

@@ -5,14 +5,14 @@ use dp_proto::crypto::{Credentials, MAX_WRAPPED_LEN, WrappedKey, wrap_key};
 use dp_proto::{AttrWriter, Attrs, Writer, key};
 use rsa::pkcs8::DecodePrivateKey;
 use rsa::traits::PublicKeyParts;
-use rsa::{Pkcs1v15Encrypt, RsaPrivateKey};
+use rsa::{Pkcs1v15Encrypt, PrivateKey};
 
 use crate::vectors::{bytes, encoded, load, text};
 
-fn private_key(name: &str) -> RsaPrivateKey {
+fn private_key(name: &str) -> PrivateKey {
     let key = load("test-keys", 2).into_iter().find(|key| key["name"] == name).unwrap();
     let der = BASE64_STANDARD.decode(text(&key["private_pkcs8_base64"])).unwrap();
-    RsaPrivateKey::from_pkcs8_der(&der).unwrap()
+    PrivateKey::from_pkcs8_der(&der).unwrap()
 }
 
 fn written(write: impl FnOnce(&mut AttrWriter<'_, '_>)) -> Vec<u8> {

@@ -36,6 +36,7 @@
 #![forbid(unsafe_code)]
 
 mod backoff;
+pub mod group;
 pub mod origin;
 pub mod sender;
 mod time;

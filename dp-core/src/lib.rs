@@ -39,6 +39,7 @@ mod backoff;
 pub mod group;
 pub mod origin;
 pub mod sender;
+pub mod session;
 mod time;
 
 pub use backoff::{Backoff, Jitter};

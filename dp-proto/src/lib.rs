@@ -43,6 +43,7 @@ pub mod crypto;
 mod cursor;
 mod frame;
 mod heartbeat;
+pub mod inlong_msg;
 pub mod key;
 mod origin;
 mod records;

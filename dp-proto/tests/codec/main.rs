@@ -2,6 +2,7 @@
 
 mod attrs;
 mod crypto;
+mod inlong_msg;
 mod properties;
 mod requests;
 mod server_replies;

@@ -10,7 +10,7 @@
 //! assert!(len < 100);
 //! ```
 
-mod serial;
+mod search;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -18,7 +18,10 @@ mod writer;
 use writer::Writer;
 
 /// The best table length on a host. Firmware does well with 256 to 1,024 entries.
-pub const TABLE_LEN: usize = 1 << 15;
+pub const TABLE_LEN: usize = 1 << 13;
+
+/// Whether to spend code size on speed. A microcontroller gets one plain loop.
+const HOST: bool = cfg!(target_pointer_width = "64");
 
 /// Positions in the table are `u16`, so matches stay inside blocks of this size.
 const BLOCK_LEN: usize = 1 << 16;
@@ -28,14 +31,13 @@ const BLOCK_LEN: usize = 1 << 16;
 /// Returns `None` when the result does not fit, so an `output` one byte shorter than `input`
 /// yields only results that shrank. Any byte of `output` may be overwritten either way.
 ///
-/// `table` is scratch space of any length, of which the largest power of two is used. It never
-/// needs clearing: what it holds can change which matches are found, not what the result decodes to.
+/// `table` is scratch space of any length, of which the largest power of two is used, and less
+/// for a small input. It never needs clearing: the result does not depend on what it holds.
 pub fn compress(input: &[u8], output: &mut [u8], table: &mut [u16]) -> Option<usize> {
     let mut writer = Writer::new(output);
     writer.preamble(u32::try_from(input.len()).ok()?)?;
     for block in input.chunks(BLOCK_LEN) {
-        let done = serial::encode(block, 0, 0, table, &mut writer)?;
-        writer.literal(block, done, block.len())?;
+        search::encode(block, table, &mut writer)?;
     }
     Some(writer.len())
 }

@@ -4,8 +4,11 @@
 mod pem;
 #[allow(dead_code, unused_imports)]
 mod reactor;
+mod sender;
+mod throttle;
 #[allow(dead_code, unused_imports)]
 mod tls;
 
 pub use reactor::{Io, SocketOptions};
+pub use sender::*;
 pub use tls::{ClientTls, Identity, ServerTls};

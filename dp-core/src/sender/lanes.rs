@@ -44,12 +44,12 @@ impl Sender<'_> {
         Some(BatchId(index))
     }
 
-    /// Whether the newest batch of a lane cannot leave yet. Until it can, an open batch may as well
-    /// go on filling past its linger.
-    pub fn is_backed_up(&self, lane: u32) -> bool {
+    /// Whether an open batch may go on filling past its linger, as it does for up to a second
+    /// while the newest batch of its lane cannot leave.
+    pub fn may_linger(&self, now: Instant, lane: u32, opened: Instant) -> bool {
         let lane = (lane as usize).checked_rem(self.lanes.len()).map(|index| &self.lanes[index]);
         let newest = lane.and_then(|lane| self.slots.get(usize::from(lane.tail)));
-        newest.is_some_and(|slot| slot.state == SlotState::Waiting)
+        newest.is_some_and(|slot| slot.state == SlotState::Waiting) && now.since(opened) < 1000
     }
 
     fn take_slot(&mut self) -> Option<Index> {

@@ -25,6 +25,8 @@ use socket2::SockRef;
 pub(crate) use buffers::{Buffers, Chunk};
 pub use socket::SocketOptions;
 pub(crate) use socket::bind;
+#[cfg(feature = "tokio-uring")]
+pub(crate) use socket::connect;
 pub(crate) use table::Token;
 pub(crate) use waker::Waker;
 

@@ -51,7 +51,7 @@ impl SocketOptions {
     }
 }
 
-pub(super) fn connect(to: SocketAddr, options: &SocketOptions) -> io::Result<TcpStream> {
+pub(crate) fn connect(to: SocketAddr, options: &SocketOptions) -> io::Result<TcpStream> {
     let socket = options.open(to)?;
     match socket.connect(&to.into()) {
         Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),

@@ -55,3 +55,13 @@ impl Waker {
         self.0.event.as_raw_fd()
     }
 }
+
+impl std::task::Wake for Waker {
+    fn wake(self: Arc<Self>) {
+        Self::wake(&self);
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        Self::wake(self);
+    }
+}

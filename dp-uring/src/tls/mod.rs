@@ -5,6 +5,8 @@
 
 use std::path::PathBuf;
 
+#[cfg(feature = "tls")]
+pub(crate) use engine::certificates;
 pub(crate) use engine::{Acceptor, Connector, Tls};
 
 /// A certificate chain and its private key.

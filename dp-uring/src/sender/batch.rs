@@ -1,0 +1,143 @@
+//! A batch that the caller builds.
+
+use std::time::Duration;
+
+use dp_core::sender::Position;
+use dp_proto::{AckMode, Layout, RecordError, RecordWriter};
+
+use super::SendError;
+use super::route::AttrText;
+
+/// Leaves a frame of 60 KiB room for its attributes. The shortest records are too long to reach the
+/// limit on their number within it.
+const SAFE_BODY: usize = 59 << 10;
+
+/// Records that travel in one frame, with options of their own. Reuse it with
+/// [`clear`](Self::clear).
+#[derive(Clone, Debug)]
+pub struct Batch {
+    buffer: Vec<u8>,
+    writer: RecordWriter,
+    count: usize,
+    /// Reported when the batch is sent.
+    pub(super) error: Option<RecordError>,
+    pub(super) attrs: AttrText,
+    pub(super) time_ms: Option<u64>,
+    pub(super) ack: Option<AckMode>,
+    pub(super) timeout: Option<Duration>,
+    pub(super) position: Option<Position>,
+}
+
+impl Batch {
+    /// An empty batch.
+    pub const fn new() -> Self {
+        Self {
+            buffer: Vec::new(),
+            writer: RecordWriter::new(Layout::Prefixed),
+            count: 0,
+            error: None,
+            attrs: AttrText(String::new()),
+            time_ms: None,
+            ack: None,
+            timeout: None,
+            position: None,
+        }
+    }
+
+    /// Adds a record. An empty one makes sending the batch fail.
+    #[inline]
+    pub fn push(&mut self, record: &[u8]) -> &mut Self {
+        let len = self.writer.len_with(record.len());
+        if len > self.buffer.len() {
+            self.buffer.resize(len.max(self.buffer.len() * 2), 0);
+        }
+        match self.writer.append(&mut self.buffer, record) {
+            Ok(()) => self.count += 1,
+            Err(error) => self.error = Some(error),
+        }
+        self
+    }
+
+    /// Whether, with a record of this size added, it would still make a frame that every DataProxy
+    /// accepts.
+    #[inline]
+    pub fn has_room_for(&self, record_len: usize) -> bool {
+        self.writer.len_with(record_len) <= SAFE_BODY
+    }
+
+    /// Adds an attribute, which the route and the sender must not have already.
+    pub fn attr(&mut self, key: &str, value: &str) -> Result<&mut Self, SendError> {
+        self.attrs.add(key, value).map(|()| self)
+    }
+
+    /// Sets the caller's own id for the batch, the Java SDK's `msgUUID`.
+    pub fn message_uuid(&mut self, id: &str) -> Result<&mut Self, SendError> {
+        let key = dp_proto::key::MESSAGE_UUID;
+        dp_proto::Attrs::check_name(id).map_err(SendError::attribute(key))?;
+        self.attrs.merge(&AttrText(format!("{key}={id}"))).map(|()| self)
+    }
+
+    /// Sets the data time, in Unix milliseconds. By default it is the time of sending.
+    pub fn time_ms(&mut self, time_ms: u64) -> &mut Self {
+        self.time_ms = Some(time_ms);
+        self
+    }
+
+    /// Overrides the route's ack mode.
+    pub fn ack(&mut self, ack: AckMode) -> &mut Self {
+        self.ack = Some(ack);
+        self
+    }
+
+    /// Overrides the sender's delivery timeout. It also bounds a blocking wait for room.
+    pub fn timeout(&mut self, timeout: Duration) -> &mut Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// Says which part of a source the records are. The batch is then sent in order.
+    pub fn position(&mut self, position: Position) -> &mut Self {
+        self.position = Some(position);
+        self
+    }
+
+    /// The number of records.
+    pub fn len(&self) -> usize {
+        self.count
+    }
+
+    /// Whether it has no records.
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    /// The size of the records, with four bytes for the length of each.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.writer.len()
+    }
+
+    /// Removes the records and the options, and keeps the memory.
+    pub fn clear(&mut self) {
+        *self = Self { buffer: std::mem::take(&mut self.buffer), ..Self::new() };
+    }
+
+    /// The records, length-prefixed.
+    pub(super) fn body(&self) -> &[u8] {
+        &self.buffer[..self.writer.len()]
+    }
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<R: AsRef<[u8]>> FromIterator<R> for Batch {
+    fn from_iter<I: IntoIterator<Item = R>>(records: I) -> Self {
+        let mut batch = Self::new();
+        records.into_iter().for_each(|record| _ = batch.push(record.as_ref()));
+        batch
+    }
+}

@@ -1,10 +1,12 @@
 //! Apache InLong DataProxy sender and server for Linux, on io_uring or epoll.
 
-#[allow(dead_code)]
 mod pem;
 #[allow(dead_code, unused_imports)]
 mod reactor;
 mod sender;
+pub mod server;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod throttle;
 #[allow(dead_code, unused_imports)]
 mod tls;

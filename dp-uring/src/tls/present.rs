@@ -22,24 +22,30 @@ pub(crate) struct Connector {
 
 impl Connector {
     pub(crate) fn new(settings: &ClientTls) -> io::Result<Self> {
-        let builder = ClientConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .map_err(io::Error::other)?
-            .with_root_certificates(authorities(&settings.ca)?);
-        let config = match &settings.identity {
-            Some(own) => builder
-                .with_client_auth_cert(certificates(&own.certificate)?, private_key(&own.key)?)
-                .map_err(|error| unusable("key", &own.key, error))?,
-            None => builder.with_no_client_auth(),
-        };
         let server_name = settings.server_name.as_deref().map(server_name).transpose()?;
-        Ok(Self { config: Arc::new(config), server_name })
+        Ok(Self { config: Arc::new(settings.load()?), server_name })
     }
 
     /// Starts a session with `host`, a name or an address without a port.
     pub(crate) fn connect(&self, host: &str) -> io::Result<Tls> {
         let name = self.server_name.clone().map_or_else(|| server_name(host), Ok)?;
         ClientConnection::new(self.config.clone(), name).map(Tls::new).map_err(io::Error::other)
+    }
+}
+
+impl ClientTls {
+    /// Reads the files, for use with another connection such as an HTTP client's.
+    pub fn load(&self) -> io::Result<ClientConfig> {
+        let builder = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(io::Error::other)?
+            .with_root_certificates(authorities(&self.ca)?);
+        match &self.identity {
+            Some(own) => builder
+                .with_client_auth_cert(certificates(&own.certificate)?, private_key(&own.key)?)
+                .map_err(|error| unusable("key", &own.key, error)),
+            None => Ok(builder.with_no_client_auth()),
+        }
     }
 }
 

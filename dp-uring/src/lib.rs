@@ -3,6 +3,7 @@
 mod pem;
 #[allow(dead_code, unused_imports)]
 mod reactor;
+pub mod receiver;
 mod sender;
 pub mod server;
 #[cfg(feature = "testing")]

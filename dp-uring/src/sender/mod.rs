@@ -61,7 +61,7 @@ use crate::reactor::Waker;
 use mailbox::Command;
 use shared::Shared;
 use start::Prepared;
-use wait::block_on;
+pub(crate) use wait::block_on;
 
 /// Batches, compresses and delivers records. Any number of threads can use one.
 ///

@@ -14,7 +14,7 @@ thread_local! {
 }
 
 /// Runs `future` to its end, or for `timeout`. On an I/O thread it is polled only once.
-pub(super) fn block_on<F: Future>(future: F, timeout: Option<Duration>) -> Option<F::Output> {
+pub(crate) fn block_on<F: Future>(future: F, timeout: Option<Duration>) -> Option<F::Output> {
     let timeout = if ENGINES.get() > 0 { Some(Duration::ZERO) } else { timeout };
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     let waker = WAKER.try_with(Waker::clone).unwrap_or_else(|_| unparker());

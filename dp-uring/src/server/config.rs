@@ -143,7 +143,7 @@ impl fmt::Debug for Secret {
     }
 }
 
-fn within(what: &str, value: usize, least: usize, most: usize) -> io::Result<()> {
+pub(crate) fn within(what: &str, value: usize, least: usize, most: usize) -> io::Result<()> {
     if value < least {
         Err(invalid(format!("{what} is {value}; it must be at least {least}")))
     } else if value > most {

@@ -60,8 +60,9 @@ pub use stats::{Monitor, Stats};
 use crate::{Io, reactor, tls};
 #[cfg(feature = "testing")]
 pub(crate) use ack::Ending;
+pub(crate) use config::within;
 use directory::Tables;
-use mailbox::Mailbox;
+use mailbox::{Mail, Mailbox};
 use worker::Worker;
 
 /// A running server. Dropping it closes every connection at once; [`shutdown`](Self::shutdown)
@@ -149,6 +150,8 @@ impl Server {
             let panicked = |_| Err(io::Error::other("a server thread panicked"));
             result = result.and(thread.join().unwrap_or_else(panicked));
         }
+        // A connection dealt to a thread that had just ended would stay open with any `Monitor`.
+        self.shared.mailboxes.iter().for_each(|mailbox| mailbox.exchange(&mut Mail::default()));
         result
     }
 }

@@ -60,12 +60,14 @@ impl Incoming<'_> {
         self.head.layout.records(self.plain()).map_while(Result::ok)
     }
 
-    /// [`plain`](Self::plain) to keep. A compressed body's buffer is handed over, not copied.
-    pub fn into_plain(self) -> Vec<u8> {
-        let Some((buffer, len)) = self.expanded else { return self.body.to_vec() };
-        let mut plain = mem::take(buffer);
-        plain.truncate(len);
-        plain.shrink_to_fit();
-        plain
+    /// Puts [`plain`](Self::plain) at the start of `spare` and returns its length. A compressed
+    /// body's buffer is swapped for `spare`, not copied.
+    pub(crate) fn move_plain(self, spare: &mut Vec<u8>) -> usize {
+        let Some((buffer, len)) = self.expanded else {
+            self.body.clone_into(spare);
+            return spare.len();
+        };
+        mem::swap(buffer, spare);
+        len
     }
 }

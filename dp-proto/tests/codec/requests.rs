@@ -3,7 +3,7 @@
 use dp_proto::{AckMode, Attrs, Layout, RecordWriter, Reply, Request, crypto, key};
 use serde_json::Value;
 
-use crate::vectors::{bytes, encoded, list, load, text};
+use crate::vectors::{as_sent, bytes, encoded, list, load, text};
 
 /// The attributes and records of a data frame. Building the records up again must give its body.
 fn open<'a>(request: &Request<'a>, aes_key: &Value) -> (Attrs<'a>, Vec<Vec<u8>>) {
@@ -36,15 +36,6 @@ fn open<'a>(request: &Request<'a>, aes_key: &Value) -> (Attrs<'a>, Vec<Vec<u8>>)
     assert_eq!(rebuilt, body);
     assert_eq!(attrs.visit(|_, _| ()), Ok(()));
     (attrs, records.iter().map(|record| record.data.to_vec()).collect())
-}
-
-/// The records that an SDK puts on the wire for its caller's.
-fn as_sent(vector: &Value, mut records: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
-    if text(&vector["producer"]).to_lowercase().starts_with("go") {
-        records.iter_mut().for_each(|record| _ = record.pop_if(|byte| *byte == b'\n'));
-    }
-    records.retain(|record| !record.is_empty());
-    if vector["options"]["msg_type"] == 4 { vec![records.concat()] } else { records }
 }
 
 fn check_header(request: &Request<'_>, wire: &Value) {

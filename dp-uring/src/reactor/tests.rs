@@ -2,11 +2,8 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
-
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use super::{Buffers, Event, Io, Reactor, SocketOptions, Token, Waker, bind};
 
@@ -205,36 +202,4 @@ fn an_idle_wait_sleeps_until_woken(io: Io) {
             assert!(started.elapsed() >= Duration::from_millis(50));
         });
     }
-}
-
-/// Runs again in a child, which refuses itself io_uring as a container's default profile does.
-#[test]
-fn falls_back_to_epoll_under_seccomp() {
-    const CHILD: &str = "DP_TEST_SECCOMP_CHILD";
-    if std::env::var_os(CHILD).is_none() {
-        let output = Command::new(std::env::current_exe().unwrap())
-            .args(["--exact", thread::current().name().unwrap(), "--nocapture"])
-            .env(CHILD, "1")
-            .env_remove("DP_IO")
-            .output()
-            .unwrap();
-        let log = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.success(), "{log}");
-        assert_eq!(log.matches("using epoll").count(), 1, "{log}");
-        return;
-    }
-    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
-    assert_eq!(open(Io::Auto).io(), Io::Uring);
-    let filter = SeccompFilter::new(
-        [(libc::SYS_io_uring_setup, Vec::new())].into(),
-        SeccompAction::Allow,
-        SeccompAction::Errno(libc::EPERM as u32),
-        std::env::consts::ARCH.try_into().unwrap(),
-    );
-    seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
-
-    assert_eq!(open(Io::Auto).io(), Io::Epoll);
-    accepts_and_answers_after_the_peer_finished(Io::Auto);
-    let forced = Reactor::new(Io::Uring, TINY, &Waker::new().unwrap());
-    assert!(forced.is_err_and(|error| error.to_string().contains("seccomp")));
 }

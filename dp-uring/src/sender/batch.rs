@@ -8,10 +8,6 @@ use dp_proto::{AckMode, Layout, RecordError, RecordWriter};
 use super::SendError;
 use super::route::AttrText;
 
-/// Leaves a frame of 60 KiB room for its attributes. The shortest records are too long to reach the
-/// limit on their number within it.
-const SAFE_BODY: usize = 59 << 10;
-
 /// Records that travel in one frame, with options of their own. Reuse it with
 /// [`clear`](Self::clear).
 #[derive(Clone, Debug)]
@@ -56,13 +52,6 @@ impl Batch {
             Err(error) => self.error = Some(error),
         }
         self
-    }
-
-    /// Whether, with a record of this size added, it would still make a frame that every DataProxy
-    /// accepts.
-    #[inline]
-    pub fn has_room_for(&self, record_len: usize) -> bool {
-        self.writer.len_with(record_len) <= SAFE_BODY
     }
 
     /// Adds an attribute, which the route and the sender must not have already.

@@ -182,11 +182,15 @@ impl Handle {
         let writer = RecordWriter::new(self.format.layout());
         writer.check(record)?;
         let needed = writer.len_with(record.len());
-        let largest = self.shared.check_size(needed, &self.attrs)?;
+        let bytes = self.batch_bytes(self.shared.check_size(needed, &self.attrs)?);
         let config = &self.shared.config;
-        let bytes =
-            config.batch_bytes.saturating_sub(self.shared.overhead(&self.attrs)).min(largest);
         Ok((Limits { records: config.batch_records, bytes, linger: millis(config.linger) }, needed))
+    }
+
+    /// The largest body that records share, where `largest` is the largest of all.
+    pub(super) fn batch_bytes(&self, largest: usize) -> usize {
+        let overhead = self.shared.overhead(&self.attrs);
+        self.shared.config.batch_bytes.saturating_sub(overhead).min(largest)
     }
 
     pub(super) fn plan(&self, batch: &Batch) -> Result<Plan, SendError> {

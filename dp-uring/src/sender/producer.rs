@@ -16,7 +16,7 @@ use super::pool::Share;
 use super::route::AttrText;
 use super::shared::Shared;
 use super::wait::block_on;
-use super::{Batch, Delivery, Failure, Receipt, Route, SendError};
+use super::{Batch, Delivery, Failure, Receipt, Refusal, Route, SendError};
 
 /// Sends to one [`Route`], through an open batch of its own.
 ///
@@ -169,6 +169,16 @@ impl Producer {
             }
         };
         handle.submit(batch, plan, lease)
+    }
+
+    /// The [`Batch::bytes`] at which this producer's own batches are full.
+    pub fn batch_bytes(&self) -> usize {
+        self.0.batch_bytes(self.0.shared.check_size(0, &self.0.attrs).unwrap_or(0))
+    }
+
+    /// Why the server is refusing this stream, while its batches are being retried.
+    pub fn refusal(&self) -> Option<Refusal> {
+        self.0.share.refusal.borrow().clone()
     }
 
     /// Lets the open batch leave now, without waiting for it.

@@ -1,0 +1,31 @@
+//! The cases, and the programs that they start.
+
+mod latency;
+mod sender;
+
+use anyhow::Result;
+
+use crate::{ack_server, delay};
+use crate::lab::Lab;
+
+type Case = fn(&Lab) -> Result<()>;
+type Role = fn(&[String]) -> Result<()>;
+
+#[rustfmt::skip]
+pub(crate) const CASES: &[(&str, Case)] = &[
+    ("sender", sender::against_snap),
+    ("sender-corpora", sender::corpora),
+    ("sender-calls", sender::calls),
+    ("sender-threads", sender::threads),
+    ("sender-options", sender::options),
+    ("sender-delayed", sender::delayed),
+    ("sender-round-trip", latency::round_trip),
+    ("sender-idle", latency::idle),
+
+];
+
+#[rustfmt::skip]
+pub(crate) const ROLES: &[(&str, Role)] = &[
+    ("ack-server", ack_server::serve),
+    ("delay", delay::relay),
+];

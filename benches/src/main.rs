@@ -1,0 +1,34 @@
+//! Whole-system measurements: `measure [CASE...]`. `benches/run` builds what they need first.
+
+mod ack_server;
+mod cases;
+mod delay;
+mod keys;
+mod lab;
+mod process;
+mod records;
+
+use anyhow::{Context, Result, ensure};
+
+use cases::{CASES, ROLES};
+
+fn main() -> Result<()> {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    if let [flag, role, args @ ..] = &args[..]
+        && flag == "--role"
+    {
+        return ROLES.iter().find(|(name, _)| name == role).context("no such role")?.1(args);
+    }
+    let names: Vec<_> = CASES.iter().map(|(name, _)| *name).collect();
+    for arg in &args {
+        ensure!(names.contains(&arg.as_str()), "{arg:?} is not one of: {}", names.join(" "));
+    }
+    let lab = lab::Lab::new()?;
+    for (name, run) in CASES {
+        if args.is_empty() || args.iter().any(|arg| arg == name) {
+            println!("\n## {name}");
+            run(&lab).with_context(|| format!("in the case {name}"))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! Child processes, and what they cost.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, ChildStdout, Command};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::time::ClockId;
+use nix::unistd::Pid;
+
+/// No measured program runs for longer.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+/// A child, which is killed on drop.
+pub(crate) struct Process {
+    pub(crate) child: Child,
+    output: Option<BufReader<ChildStdout>>,
+    started: Instant,
+}
+
+/// What a process cost in all.
+pub(crate) struct Usage {
+    /// Seconds, user and system.
+    pub(crate) cpu: f64,
+    /// Seconds.
+    pub(crate) wall: f64,
+    /// Bytes.
+    pub(crate) peak_rss: u64,
+}
+
+impl Process {
+    pub(crate) fn start(command: &mut Command) -> Result<Self> {
+        let started = Instant::now();
+        let mut child = command.spawn().with_context(|| format!("cannot start {command:?}"))?;
+        Ok(Self { output: child.stdout.take().map(BufReader::new), child, started })
+    }
+
+    /// CPU seconds so far, of every thread. The kernel's io_uring workers are threads too.
+    pub(crate) fn cpu(&self) -> Result<f64> {
+        seconds(ClockId::pid_cpu_clock_id(self.pid())?)
+    }
+
+    /// The most bytes that have been resident.
+    pub(crate) fn peak_rss(&self) -> Result<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        Ok(line.context("it has ended")?.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
+    }
+
+    /// The next line of a piped standard output.
+    pub(crate) fn read_line(&mut self) -> Result<String> {
+        let mut line = String::new();
+        let read = self.output.as_mut().context("its output is not piped")?.read_line(&mut line)?;
+        ensure!(read > 0, "it ended early");
+        Ok(line.trim_end().into())
+    }
+
+    /// Writes a line to a piped standard input, and reads the answer.
+    pub(crate) fn ask(&mut self, line: &str) -> Result<String> {
+        writeln!(self.child.stdin.as_ref().context("its input is not piped")?, "{line}")?;
+        self.read_line()
+    }
+
+    /// Closes its input, and waits for it to succeed.
+    pub(crate) fn finish(mut self) -> Result<Usage> {
+        self.child.stdin.take();
+        let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        let mut peak_rss = 0;
+        // Sampled, because the figure that `wait4` gives starts from this process's own.
+        while waitid(Id::Pid(self.pid()), flags)? == WaitStatus::StillAlive {
+            ensure!(self.started.elapsed() < PATIENCE, "it is taking too long");
+            peak_rss = self.peak_rss().unwrap_or(peak_rss);
+            thread::sleep(Duration::from_millis(5));
+        }
+        let usage = Usage { cpu: self.cpu()?, wall: self.started.elapsed().as_secs_f64(), peak_rss };
+        let status = self.child.wait()?;
+        ensure!(status.success(), "it ended with {status}");
+        Ok(usage)
+    }
+
+    pub(crate) fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id() as i32)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+/// CPU seconds of this process so far.
+pub(crate) fn own_cpu() -> Result<f64> {
+    seconds(ClockId::CLOCK_PROCESS_CPUTIME_ID)
+}
+
+fn seconds(clock: ClockId) -> Result<f64> {
+    Ok(Duration::from(clock.now()?).as_secs_f64())
+}

@@ -50,7 +50,8 @@ pub struct Config {
     /// How many nodes each I/O thread stays connected to. 7.
     pub connections: u16,
     /// Whether those are picked at random. If not, they are the first listed, and the next takes
-    /// over only from one that has failed for some seconds. `true`.
+    /// over only from one that has failed for some seconds. A list from DNS or the Manager is then put
+    /// in an order that depends on this host's name. `true`.
     pub shuffle: bool,
     /// How often they are picked afresh. 10 min.
     pub repick_interval: Option<Duration>,

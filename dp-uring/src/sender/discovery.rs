@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
 use dp_core::Jitter;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::config::millis;
 use super::keys::{self, Cipher};
@@ -132,6 +133,10 @@ impl Found {
         if shared.config.shuffle {
             let seed = keys::random().map_or(0, u64::from_ne_bytes);
             fastrand::Rng::with_seed(seed).shuffle(&mut self.nodes);
+        } else if matches!(shared.config.discovery, Discovery::Dns(_) | Discovery::Manager(_)) {
+            // Nobody chose their order, so each host gets one of its own that lasts across runs.
+            let seed = xxh3_64(rustix::system::uname().nodename().to_bytes());
+            self.nodes.sort_by_key(|node| xxh3_64_with_seed(node.name.as_bytes(), seed));
         }
         shared.max_packet.store(self.max_packet.unwrap_or(usize::MAX), Relaxed);
         let nodes: Arc<[Endpoint]> = self.nodes.into();

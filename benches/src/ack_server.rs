@@ -61,7 +61,9 @@ pub(crate) fn serve(args: &[String]) -> Result<()> {
         [] => {}
         ["marks"] => count.marks = true,
         ["decrypt", folder] => config.decrypt_keys.push(identity(folder).key),
-        ["tls", folder] => config.tls = Some(ServerTls { identity: identity(folder), client_ca: None }),
+        ["tls", folder] => {
+            config.tls = Some(ServerTls { identity: identity(folder), client_ca: None })
+        }
         _ => bail!("unexpected arguments {args:?}"),
     }
     let server = Server::start(config, count.clone())?;

@@ -28,7 +28,8 @@ impl Link {
 
 pub(crate) fn relay(args: &[String]) -> Result<()> {
     let [to, delay_ms] = args else { bail!("expected an address and milliseconds") };
-    let (delay, listener) = (Duration::from_millis(delay_ms.parse()?), TcpListener::bind("127.0.0.1:0")?);
+    let (delay, listener) =
+        (Duration::from_millis(delay_ms.parse()?), TcpListener::bind("127.0.0.1:0")?);
     println!("{}", listener.local_addr()?);
     let (client, server) = (&listener.accept()?.0, &TcpStream::connect(to)?);
     client.set_nodelay(true).and(server.set_nodelay(true))?;

@@ -27,6 +27,7 @@ pub(crate) fn make(folder: &Path) -> Result<Keys> {
 }
 
 pub(crate) fn made_in(folder: &Path) -> Keys {
-    let identity = Identity { certificate: folder.join("certificate.pem"), key: folder.join("key.pem") };
+    let identity =
+        Identity { certificate: folder.join("certificate.pem"), key: folder.join("key.pem") };
     Keys { identity, public: folder.join("public.pem") }
 }

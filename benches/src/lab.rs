@@ -82,7 +82,8 @@ impl Lab {
 
 fn spread(mut figures: Vec<f64>) -> String {
     figures.sort_by(f64::total_cmp);
-    let [low, median, high] = [0, figures.len() / 2, figures.len() - 1].map(|at| rounded(figures[at]));
+    let [low, median, high] =
+        [0, figures.len() / 2, figures.len() - 1].map(|at| rounded(figures[at]));
     format!("{median} ({low}-{high})")
 }
 

@@ -74,7 +74,8 @@ impl Process {
             peak_rss = self.peak_rss().unwrap_or(peak_rss);
             thread::sleep(Duration::from_millis(5));
         }
-        let usage = Usage { cpu: self.cpu()?, wall: self.started.elapsed().as_secs_f64(), peak_rss };
+        let usage =
+            Usage { cpu: self.cpu()?, wall: self.started.elapsed().as_secs_f64(), peak_rss };
         let status = self.child.wait()?;
         ensure!(status.success(), "it ended with {status}");
         Ok(usage)

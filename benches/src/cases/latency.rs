@@ -32,7 +32,8 @@ pub(super) fn round_trip(lab: &Lab) -> Result<()> {
         ensure!(server.records()? == 3 * TRIPS as u64, "records are missing");
     }
     for (index, name) in ["p50", "p99"].into_iter().enumerate() {
-        let column = rows.iter().map(|(name, runs)| (*name, runs.iter().map(|run| run[index]).collect()));
+        let column =
+            rows.iter().map(|(name, runs)| (*name, runs.iter().map(|run| run[index]).collect()));
         lab.table(&format!("One record, blocking, {name}"), "microseconds", column);
     }
     Ok(())
@@ -56,7 +57,8 @@ fn bare(mut socket: TcpStream, record: &[u8]) -> Result<[f64; 2]> {
     let mut writer = RecordWriter::new(Layout::Prefixed);
     writer.append(&mut body, record)?;
     let (body, attrs) = (&body[..writer.len()], Attrs(b"groupId=bench&streamId=bench"));
-    let len = BinaryFrame { ext: Ext::NAMED, count: 1, body, attrs, ..Default::default() }.encode(&mut frame)?;
+    let len = BinaryFrame { ext: Ext::NAMED, count: 1, body, attrs, ..Default::default() }
+        .encode(&mut frame)?;
     percentiles(|| {
         socket.write_all(&frame[..len])?;
         let read = socket.read(&mut reply)?;

@@ -5,8 +5,8 @@ mod sender;
 
 use anyhow::Result;
 
-use crate::{ack_server, delay};
 use crate::lab::Lab;
+use crate::{ack_server, delay};
 
 type Case = fn(&Lab) -> Result<()>;
 type Role = fn(&[String]) -> Result<()>;

@@ -30,7 +30,10 @@ struct Track {
 
 impl Track {
     fn new(server: AckServer) -> Self {
-        Self { server: server.into(), records: Records::new(Generator::new(Kind::Logs, 1), 256 << 20) }
+        Self {
+            server: server.into(),
+            records: Records::new(Generator::new(Kind::Logs, 1), 256 << 20),
+        }
     }
 
     fn config(&self) -> Config {
@@ -190,15 +193,20 @@ pub(super) fn threads(lab: &Lab) -> Result<()> {
                 })?)
             };
             thread::scope(|scope| {
-                let running: Vec<_> = (0..count).map(|part| scope.spawn(move || work(part))).collect();
+                let running: Vec<_> =
+                    (0..count).map(|part| scope.spawn(move || work(part))).collect();
                 running.into_iter().try_for_each(|thread| thread.join().expect("it does not panic"))
             })
         })
     };
     let streams: Load = &|sender, records| {
-        let routes = (0..1000).map(|number| sender.producer(Route::new("bench", format!("s{number}"))));
+        let routes =
+            (0..1000).map(|number| sender.producer(Route::new("bench", format!("s{number}"))));
         let producers = routes.collect::<Result<Vec<_>, _>>()?;
-        Ok(records.iter().zip(producers.iter().cycle()).try_for_each(|(record, to)| to.send(record))?)
+        Ok(records
+            .iter()
+            .zip(producers.iter().cycle())
+            .try_for_each(|(record, to)| to.send(record))?)
     };
     lab.compare(
         "Threads and streams",
@@ -232,7 +240,9 @@ pub(super) fn options(lab: &Lab) -> Result<()> {
             ("ordered, a frame at a time", &mut || track.with(&each_to(route().ordered()))),
             ("type 3", &mut || in_format(Format::TextLines)),
             ("type 5", &mut || in_format(Format::Text)),
-            ("not compressed", &mut || track.run(Config { compress_from: None, ..track.config() }, &each)),
+            ("not compressed", &mut || {
+                track.run(Config { compress_from: None, ..track.config() }, &each)
+            }),
             ("encrypted", &mut || track.run(encrypted.clone(), &each)),
             ("TLS", &mut || secure.run(Config { tls: tls.clone(), ..secure.config() }, &each)),
         ],

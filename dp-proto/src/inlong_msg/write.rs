@@ -27,13 +27,14 @@ pub struct Batch<'a> {
 
 impl Batch<'_> {
     /// Whether InLong's reader gets the right records from a body whose decompressed bytes are
-    /// `plain`. It keeps a line ending after the last line, and gives up on a body with per-record
-    /// attributes at the first empty record or attribute string. Repack such a body first.
+    /// `plain`. It keeps a line ending before the first line or after the last, and gives up on a
+    /// body with per-record attributes at the first empty record or attribute string. Repack such a
+    /// body first.
     ///
     /// Only [`Layout::Lines`] and [`Layout::WithAttrs`] can fail, so others need no decompressing.
     pub fn is_readable(layout: Layout, plain: &[u8]) -> bool {
         match layout {
-            Layout::Lines => !plain.ends_with(b"\n"),
+            Layout::Lines => !plain.starts_with(b"\n") && !plain.ends_with(b"\n"),
             Layout::WithAttrs => {
                 let full =
                     layout.records(plain).flatten().filter(|record| !record.attrs.0.is_empty());

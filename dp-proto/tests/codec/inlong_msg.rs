@@ -180,6 +180,7 @@ fn an_opaque_body_is_never_split() {
 fn bodies_that_the_stock_reader_gets_wrong_are_told_apart() {
     assert!(Batch::is_readable(Layout::Lines, b"a\nb"));
     assert!(!Batch::is_readable(Layout::Lines, b"a\nb\r\n"));
+    assert!(!Batch::is_readable(Layout::Lines, b"\na"));
     assert!(Batch::is_readable(Layout::WithAttrs, b"\0\0\0\x01a\0\0\0\x02k="));
     assert!(!Batch::is_readable(Layout::WithAttrs, b"\0\0\0\x01a\0\0\0\0"));
     assert!(!Batch::is_readable(Layout::WithAttrs, b"\0\0\0\0\0\0\0\x02k="));

@@ -23,7 +23,7 @@ impl Sender<'_> {
     /// Removes a server, once what is in flight to it has been answered.
     pub fn retire_node(&mut self, id: NodeId) {
         let Some(node) = self.nodes.get_mut(id.index()) else { return };
-        node.retired = true;
+        (node.retired, node.rest) = (true, None);
         node.link = match node.link {
             Link::Down => Link::Vacant,
             Link::Connecting => Link::Closing(CloseReason::Drained),

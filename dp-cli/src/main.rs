@@ -6,9 +6,11 @@
 // Removed once every command that shares these helpers is here.
 #![allow(dead_code)]
 
+mod admin;
 mod args;
 mod commands;
 mod exit;
+mod print;
 mod signals;
 
 use std::io::{self, IsTerminal};

@@ -3,3 +3,7 @@
 mod basics;
 #[allow(dead_code)]
 mod harness;
+mod read;
+mod serve;
+#[allow(dead_code)]
+mod wire;

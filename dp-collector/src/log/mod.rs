@@ -34,6 +34,7 @@ mod file;
 mod gate;
 mod head;
 mod index;
+mod lag;
 mod marks;
 mod options;
 mod queue;
@@ -55,6 +56,7 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Poll, Waker};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -68,7 +70,7 @@ pub use self::channel_reader::ChannelReader;
 pub use self::check::{Report, check};
 pub use self::checkpoints::{Checkpoint, Checkpoints, Hold};
 pub use self::entry::{Entry, Message};
-pub(crate) use self::file::{At, replace};
+pub(crate) use self::file::At;
 pub use self::gate::AckGate;
 use self::head::HeadFile;
 pub use self::options::{AckAfter, Options};
@@ -137,6 +139,7 @@ impl Log {
             view: view.into(),
             checkpoints,
             janitor,
+            congested: Default::default(),
             work: Default::default(),
             grown: Default::default(),
             gate: Default::default(),
@@ -161,15 +164,29 @@ impl Log {
     /// Stores a message, waiting for room if need be. `key` picks the partition; without one the
     /// producer does, and without that the peer's address.
     pub async fn store(&self, message: &Message<'_>, key: Option<&str>) -> Outcome {
-        let outcome = std::future::poll_fn(|context| {
-            let mut receiver = None;
-            let reply = || {
-                let (sender, outcome) = oneshot::channel();
-                receiver = Some(outcome);
-                Reply::Task(sender)
-            };
-            self.append(message, key, false, context.waker(), reply);
-            receiver.map_or(Poll::Pending, Poll::Ready)
+        self.store_and_wait(message, key, false).await
+    }
+
+    /// The same, but the outcome also waits for every [`AckGate`], as a SINK_ACK reply does.
+    pub async fn store_forwarded(&self, message: &Message<'_>, key: Option<&str>) -> Outcome {
+        self.store_and_wait(message, key, true).await
+    }
+
+    async fn store_and_wait(
+        &self,
+        message: &Message<'_>,
+        key: Option<&str>,
+        sink_ack: bool,
+    ) -> Outcome {
+        let (sender, outcome) = oneshot::channel();
+        let mut reply = Reply::Task(sender);
+        // One step, so that tasks which are woken together cannot all pass for one.
+        std::future::poll_fn(|context| {
+            if !self.has_room(true, context.waker()) {
+                return Poll::Pending;
+            }
+            self.append(message, key, sink_ack, std::mem::take(&mut reply));
+            Poll::Ready(())
         })
         .await;
         self.flush();
@@ -179,33 +196,48 @@ impl Log {
         outcome.await.unwrap_or_else(closed)
     }
 
-    /// Queues a message for the next [`flush`](Self::flush), and tells whether there was room. If
-    /// not, `reply` is not called, and `waker` is woken when there is.
+    /// Whether to [`append`](Self::append) one more message. If not, `waker` is woken later.
+    ///
+    /// While writes fail there is room only for a sender that will hear its refusal.
+    #[inline]
+    pub(crate) fn has_room(&self, hears_refusal: bool, waker: &Waker) -> bool {
+        // A stale answer lets in at most one message a thread too many.
+        !self.shared().congested.load(Ordering::Relaxed) || self.wait_for_room(hears_refusal, waker)
+    }
+
+    #[cold]
+    fn wait_for_room(&self, hears_refusal: bool, waker: &Waker) -> bool {
+        let mut queue = self.shared().queue.lock();
+        if queue.closed || (!queue.is_full() && (hears_refusal || !queue.failing)) {
+            return true;
+        }
+        if !queue.waiting.iter().rev().take(64).any(|known| known.will_wake(waker)) {
+            queue.waiting.push(waker.clone());
+        }
+        drop(queue);
+        self.flush();
+        false
+    }
+
+    /// Queues a message for the next [`flush`](Self::flush).
     #[inline]
     pub(crate) fn append(
         &self,
         message: &Message<'_>,
         key: Option<&str>,
         sink_ack: bool,
-        waker: &Waker,
-        reply: impl FnOnce() -> Reply,
-    ) -> bool {
+        reply: Reply,
+    ) {
         let mut queue = self.shared().queue.lock();
         if queue.closed {
             let mut replies = Replies::default();
-            replies.push(reply(), Err(CLOSING), message.origin.map(|_| 0));
-            replies.send();
-        } else if queue.has_room() {
-            queue.push(message, key, sink_ack, reply());
-        } else {
-            if !queue.waiting.last().is_some_and(|last| last.will_wake(waker)) {
-                queue.waiting.push(waker.clone());
-            }
-            drop(queue);
-            self.flush();
-            return false;
+            replies.push(reply, Err(CLOSING), message.origin.map(|_| 0));
+            return replies.send();
         }
-        true
+        queue.push(message, key, sink_ack, reply);
+        if queue.is_full() {
+            self.shared().congested.store(true, Ordering::Relaxed);
+        }
     }
 
     /// Sets the writer to work on what is queued.
@@ -316,6 +348,12 @@ impl Log {
     /// The bytes free on the disk, and its size.
     pub(crate) fn disk(&self) -> io::Result<(u64, u64)> {
         self.shared().disk()
+    }
+
+    /// For each of the [`channels`](Self::channels), the offset of its first record at or after a
+    /// position.
+    pub(crate) fn offsets_from(&self, position: u64) -> io::Result<Vec<u64>> {
+        lag::offsets_from(self, position)
     }
 
     /// Why a message would be refused now, if it would.

@@ -1,6 +1,7 @@
 //! A log's settings.
 
 use std::io;
+use std::str::FromStr;
 
 use bytesize::ByteSize;
 
@@ -66,11 +67,22 @@ impl Options {
 }
 
 /// When a message counts as stored, for its sender and for readers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AckAfter {
     /// After `fdatasync`. It survives a power cut.
     Sync,
     /// After `write`. It survives a crash of the collector, and is synced within a second.
     Write,
+}
+
+impl FromStr for AckAfter {
+    type Err = io::Error;
+
+    fn from_str(text: &str) -> io::Result<Self> {
+        match text.to_ascii_lowercase().as_str() {
+            "sync" => Ok(Self::Sync),
+            "write" => Ok(Self::Write),
+            _ => Err(io::Error::new(io::ErrorKind::InvalidInput, "expected `sync` or `write`")),
+        }
+    }
 }

@@ -63,6 +63,8 @@ pub(super) struct Queue {
     pub(super) writer_asleep: bool,
     pub(super) roll_wanted: bool,
     pub(super) closed: bool,
+    /// From a failed write until the next that succeeds.
+    pub(super) failing: bool,
     /// The ids of each stream's channels, by its names as stored.
     streams: HashMap<Box<[u8]>, Box<[u32]>>,
     key: Vec<u8>,
@@ -96,6 +98,7 @@ impl Queue {
             writer_asleep: false,
             roll_wanted: false,
             closed: false,
+            failing: false,
             streams,
             key: Vec::new(),
             next: Vec::new(),
@@ -117,10 +120,9 @@ impl Queue {
         self.position = view.end;
     }
 
-    /// Whether to take one more message, however long.
     #[inline]
-    pub(super) fn has_room(&self) -> bool {
-        self.batch.bytes.len() + self.batch.items.len() * size_of::<Item>() < self.room
+    pub(super) fn is_full(&self) -> bool {
+        self.batch.bytes.len() + self.batch.items.len() * size_of::<Item>() >= self.room
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! Telling senders what became of their messages.
 
 use dp_proto::Code;
+use dp_uring::server::{self, Ack, Finisher};
 use tokio::sync::oneshot;
 
 /// What became of a message.
@@ -28,11 +29,12 @@ pub(crate) enum Reply {
     #[default]
     Nobody,
     Task(oneshot::Sender<Outcome>),
+    Connection(Ack),
 }
 
 /// Outcomes to be sent together, so that each waiting thread is woken once.
 #[derive(Default)]
-pub(super) struct Replies {}
+pub(super) struct Replies(Finisher);
 
 impl Replies {
     #[inline]
@@ -49,8 +51,17 @@ impl Replies {
                 // A task that has stopped waiting needs no answer.
                 let _ = task.send(Outcome { result, mark });
             }
+            Reply::Connection(ack) => {
+                let outcome = match result {
+                    Ok(()) => server::Outcome::stored(),
+                    Err((code, text)) => server::Outcome::refused(code, text.to_owned()),
+                };
+                self.0.push(ack, mark.into_iter().fold(outcome, server::Outcome::with_mark));
+            }
         }
     }
 
-    pub(super) fn send(&mut self) {}
+    pub(super) fn send(&mut self) {
+        self.0.flush();
+    }
 }

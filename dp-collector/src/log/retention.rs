@@ -80,7 +80,7 @@ pub(super) fn run(shared: &Shared) {
     }
 }
 
-fn sweep(shared: &Shared) -> io::Result<()> {
+pub(super) fn sweep(shared: &Shared) -> io::Result<()> {
     // Only sealed segments are deleted, so a quiet log's last one is sealed for its age.
     let written_since = shared.view.lock().written_since;
     if written_since.zip(shared.options.retention.age).is_some_and(|(at, age)| at.elapsed() >= age)
@@ -94,6 +94,8 @@ fn sweep(shared: &Shared) -> io::Result<()> {
 
 /// Tells whether it did.
 fn delete_oldest(shared: &Shared) -> io::Result<bool> {
+    // A checkpoint that is saved after this look finds the segment gone already.
+    let frozen = shared.checkpoints.freeze();
     let view = shared.view.lock();
     let (base, size) = (view.start(), view.end - view.start());
     let Some(&next) = view.bases.get(1) else { return Ok(false) };
@@ -117,8 +119,6 @@ fn delete_oldest(shared: &Shared) -> io::Result<bool> {
         return Ok(false);
     }
 
-    // A checkpoint that is saved after this look finds the segment gone already.
-    let frozen = shared.checkpoints.freeze();
     let holder = holder(shared, base, next)?;
     if holder.is_some() && !forced {
         return Ok(false);

@@ -124,6 +124,14 @@ impl Active {
         result
     }
 
+    /// Tries whether `len` bytes could be stored. If a crash leaves the zeros behind, they are cut
+    /// off as a write that never finished.
+    pub(super) fn rehearse(&mut self, len: usize) -> io::Result<()> {
+        self.ragged = true;
+        let result = self.write(&vec![0; len]).and_then(|()| self.sync());
+        result.and(self.trim())
+    }
+
     fn write(&self, entries: &[u8]) -> io::Result<()> {
         self.file.write_all_at(entries, HEADER + self.len()).at("write", &self.path)
     }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -24,6 +25,8 @@ pub(super) struct Shared {
     pub(super) dir: PathBuf,
     pub(super) options: Options,
     pub(super) queue: Mutex<Queue>,
+    /// Whether the queue is full or failing, to be read without its lock.
+    pub(super) congested: AtomicBool,
     /// Wakes the writer.
     pub(super) work: Condvar,
     pub(super) view: Mutex<View>,

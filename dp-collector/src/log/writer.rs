@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -22,6 +23,8 @@ use super::{AckAfter, Shared, index, state};
 const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a failing disk is left alone. It also paces the senders that retry.
 const FAILURE_PAUSE: Duration = Duration::from_millis(50);
+/// How often a failing disk is tried when no message comes to try it with.
+const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 /// A segment ends early rather than let its index outgrow 12 MiB of memory.
 const MAX_RUNS: usize = 1 << 19;
 /// Free space is looked at again after this many bytes, or after a second.
@@ -38,6 +41,8 @@ pub(super) struct Writer {
     /// When, and at which position, there was last seen to be room.
     space_seen: Option<(Instant, u64)>,
     roll_due: bool,
+    /// While writes fail: when one last did, and its length.
+    failed: Option<(Instant, usize)>,
     /// Keeps other writers out of the directory.
     _lock: File,
 }
@@ -61,6 +66,7 @@ impl Writer {
             unsynced_since,
             space_seen,
             roll_due,
+            failed: None,
             _lock: lock,
         }
     }
@@ -74,6 +80,9 @@ impl Writer {
             self.save_state()?;
         }
         self.write_head()?;
+        if let Err(error) = self.shared.check_space() {
+            self.fail(&mut Batch::default(), &error);
+        }
         self.head.lock()
     }
 
@@ -81,7 +90,7 @@ impl Writer {
         let mut batch = Batch::default();
         loop {
             let last = self.take(&mut batch);
-            if let Err(error) = self.commit(&mut batch) {
+            if let Err(error) = self.commit(&mut batch).and_then(|()| self.probe()) {
                 self.fail(&mut batch, &error);
                 std::thread::sleep(FAILURE_PAUSE);
             }
@@ -105,15 +114,19 @@ impl Writer {
         let mut queue = self.shared.queue.lock();
         while queue.batch.items.is_empty() && !queue.closed && !queue.roll_wanted {
             queue.writer_asleep = true;
-            match self.unsynced_since {
+            let sync = self.unsynced_since.map(|since| since + SYNC_INTERVAL);
+            let probe = self.failed.map(|(at, _)| at + PROBE_INTERVAL);
+            match sync.into_iter().chain(probe).min() {
                 None => self.shared.work.wait(&mut queue),
-                Some(since) if since.elapsed() >= SYNC_INTERVAL => break,
-                Some(since) => _ = self.shared.work.wait_until(&mut queue, since + SYNC_INTERVAL),
+                Some(due) if Instant::now() >= due => break,
+                Some(due) => _ = self.shared.work.wait_until(&mut queue, due),
             }
         }
         queue.writer_asleep = false;
         self.roll_due |= mem::take(&mut queue.roll_wanted);
         mem::swap(&mut queue.batch, batch);
+        queue.failing = self.failed.is_some();
+        self.shared.congested.store(queue.failing, Ordering::Relaxed);
         let (waiting, closed) = (mem::take(&mut queue.waiting), queue.closed);
         drop(queue);
         waiting.into_iter().for_each(Waker::wake);
@@ -123,7 +136,9 @@ impl Writer {
     /// Stores and answers the batch, one segment's share at a time.
     fn commit(&mut self, batch: &mut Batch) -> io::Result<()> {
         self.adopt_channels(batch);
-        self.roll_if_due()?;
+        if self.roll_due {
+            self.roll_if_due()?;
+        }
         let (mut items, mut bytes) = (&mut batch.items[..], &mut batch.bytes[..]);
         while !items.is_empty() {
             self.roll_if_due()?;
@@ -152,6 +167,7 @@ impl Writer {
             if !sync {
                 self.unsynced_since.get_or_insert(started);
             }
+            self.recover();
         }
         // Before a forwarder can see the entries, so that it cannot refuse one that is not there.
         if self.shared.gate.park(items, from, started, &mut self.replies) {
@@ -190,12 +206,8 @@ impl Writer {
         view.stats.writes += 1;
         view.stats.write_time += started.elapsed();
         view.stats.marks = self.marks.len();
-        let was_failing = view.stats.failure.take().is_some();
         self.roll_due |= view.runs >= MAX_RUNS;
         drop(view);
-        if was_failing {
-            tracing::info!("the log takes writes again");
-        }
         if let Err(error) = self.write_head() {
             tracing::warn!("{error}; other processes may not see the newest entries yet");
         }
@@ -211,7 +223,11 @@ impl Writer {
         let mut view = self.shared.view.lock();
         Queue::reset(&mut queue, &view, &self.marks);
         view.stats.failed_writes += 1;
-        let was_failing = view.stats.failure.replace(error.to_string()).is_some();
+        view.stats.failure = Some(error.to_string());
+        let len = batch.bytes.len().max(self.failed.map_or(1, |(_, len)| len));
+        let was_failing = self.failed.replace((Instant::now(), len)).is_some();
+        queue.failing = true;
+        self.shared.congested.store(true, Ordering::Relaxed);
         let waiting = mem::take(&mut queue.waiting);
         drop((view, queue));
         if !was_failing {
@@ -230,6 +246,30 @@ impl Writer {
         waiting.into_iter().for_each(Waker::wake);
         self.space_seen = None;
         self.shared.janitor.nudge();
+    }
+
+    /// Finds out whether a failing disk has recovered, for the senders that were made to wait and
+    /// for a load balancer that sends nothing until the collector is healthy.
+    fn probe(&mut self) -> io::Result<()> {
+        if let Some((_, len)) = self.failed.filter(|(at, _)| at.elapsed() >= PROBE_INTERVAL) {
+            self.check_space(Instant::now())?;
+            self.roll_if_due()?;
+            self.active.rehearse(len)?;
+            self.recover();
+        }
+        Ok(())
+    }
+
+    fn recover(&mut self) {
+        if self.failed.take().is_some() {
+            tracing::info!("the log takes writes again");
+            let mut queue = self.shared.queue.lock();
+            queue.failing = false;
+            self.shared.view.lock().stats.failure = None;
+            let waiting = mem::take(&mut queue.waiting);
+            drop(queue);
+            waiting.into_iter().for_each(Waker::wake);
+        }
     }
 
     fn adopt_channels(&self, batch: &mut Batch) {

@@ -1,0 +1,97 @@
+//! `dp status`.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use bytesize::ByteSize;
+use dp_collector::admin::{Client, Status, StreamStatus};
+use tabwriter::TabWriter;
+
+use crate::exit::{self, OutputExt};
+use crate::print::ReportFormat;
+use crate::{admin, args};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The collector's admin port
+    #[arg(long, alias = "admin", value_name = "HOST:PORT", default_value = "127.0.0.1:46803")]
+    from: String,
+
+    /// How long to measure rates for
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = args::duration)]
+    interval: Duration,
+
+    /// How to print it; JSON has counters in place of rates
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: ReportFormat,
+
+    #[command(flatten)]
+    access: admin::Access,
+}
+
+pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+    let client = Client::new(&args.access.endpoint(args.from)?).map_err(exit::usage)?;
+    let ask = || client.status().context("cannot get the status from the admin port (--from)");
+    let mut status = ask()?;
+    let mut out = TabWriter::new(io::stdout());
+    let printed = if args.format == ReportFormat::Json {
+        writeln!(io::stdout(), "{}", serde_json::to_string(&status)?)
+    } else {
+        std::thread::sleep(args.interval);
+        let before = std::mem::replace(&mut status, ask()?);
+        collector(&mut out, &before, &status).and_then(|()| out.flush())
+    };
+    if let Some(trouble) = status.trouble {
+        bail!("the collector is not storing: {trouble}");
+    }
+    printed.on_stdout()
+}
+
+fn collector(out: &mut impl Write, before: &Status, now: &Status) -> io::Result<()> {
+    let seconds = (now.uptime - before.uptime).max(1e-3);
+    let rate = |from: u64, to: u64| (to.saturating_sub(from) as f64 / seconds).ceil() as u64;
+    let earlier: HashMap<_, _> =
+        before.streams.iter().map(|stream| ((&stream.group, &stream.stream), stream)).collect();
+    let rates = |stream: &StreamStatus| {
+        let was = earlier.get(&(&stream.group, &stream.stream));
+        let (records, bytes) = was.map_or((0, 0), |was| (was.records, was.bytes));
+        (rate(records, stream.records), rate(bytes, stream.bytes))
+    };
+    let (records, bytes) =
+        now.streams.iter().map(rates).fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
+
+    let uptime = humantime::format_duration(Duration::from_secs(now.uptime as u64));
+    let health = now.trouble.as_deref().unwrap_or("healthy");
+    writeln!(out, "collector\t{health}; dp {} on {}, up {uptime}", now.version, now.io)?;
+    writeln!(out, "connections\t{} open, {} made to wait", now.connections, now.stalled)?;
+    writeln!(out, "storing\t{records} records/s, {}/s", ByteSize(bytes))?;
+    writeln!(out, "frames\t{} refused, {} repeats dropped", now.refused, now.repeats)?;
+    writeln!(out, "log\t{} in {} segment(s)", ByteSize(now.log_bytes), now.segments)?;
+    if now.damaged_bytes > 0 {
+        writeln!(out, "damage\t{} skipped; see `dp check`", ByteSize(now.damaged_bytes))?;
+    }
+    writeln!(out, "disk\t{} free of {}", ByteSize(now.disk_free), ByteSize(now.disk_size))?;
+    for (name, trouble) in &now.parts {
+        writeln!(out, "{name}\t{}", trouble.as_deref().unwrap_or("running"))?;
+    }
+
+    // Names come from senders, so their control characters must not reach the terminal.
+    if !now.streams.is_empty() {
+        writeln!(out, "\nGROUP\tSTREAM\tRECORDS/S\tBYTES/S\tRETAINED\tLAG")?;
+    }
+    for stream in &now.streams {
+        let (group, name) = (stream.group.escape_debug(), stream.stream.escape_debug());
+        let ((records, bytes), retained) = (rates(stream), stream.retained);
+        let lag = stream.lag.values().max().map_or("-".to_owned(), u64::to_string);
+        writeln!(out, "{group}\t{name}\t{records}\t{}\t{retained}\t{lag}", ByteSize(bytes))?;
+    }
+    if !now.readers.is_empty() {
+        writeln!(out, "\nREADER\tLAG")?;
+    }
+    for reader in &now.readers {
+        writeln!(out, "{}\t{}", reader.name.escape_debug(), reader.lag)?;
+    }
+    Ok(())
+}

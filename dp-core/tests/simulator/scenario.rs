@@ -8,6 +8,8 @@ use crate::dice::Dice;
 
 /// The reply timeout, against which all other spans are drawn.
 pub(crate) const TIMEOUT: u32 = 400;
+/// No backoff is longer.
+pub(crate) const LONGEST_PAUSE: u32 = TIMEOUT / 2;
 /// Sender seeds whose first request id is just below 2^31 and just below 2^32.
 const SEEDS_BEFORE_ID_WRAP: [u32; 2] = [0x25EF_E00C, 0x358A_0C8A];
 
@@ -108,8 +110,8 @@ fn config(dice: &mut Dice<'_>) -> Config {
         reply_timeout: TIMEOUT,
         heartbeat_interval: dice.rng.bool().then(|| dice.rng.u32(TIMEOUT / 2..3 * TIMEOUT)),
         greet: dice.one_in(4),
-        backoff: Backoff { first: dice.rng.u32(4..30), cap: dice.rng.u32(30..TIMEOUT / 2) },
-        slow_backoff: Backoff { first: 40, cap: TIMEOUT },
+        backoff: Backoff { first: dice.rng.u32(4..30), cap: dice.rng.u32(30..LONGEST_PAUSE) },
+        slow_backoff: Backoff { first: 40, cap: LONGEST_PAUSE },
     }
 }
 

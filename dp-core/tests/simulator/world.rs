@@ -11,7 +11,7 @@ use dp_proto::{AckMode, Heartbeat};
 use crate::app::App;
 use crate::dice::{Case, Dice, Tally};
 use crate::ledger::{self, Ledger};
-use crate::scenario::{Health, Scenario, TIMEOUT};
+use crate::scenario::{Health, LONGEST_PAUSE, Scenario, TIMEOUT};
 use crate::server::Server;
 use crate::wire::Wire;
 
@@ -53,6 +53,8 @@ pub(crate) struct World<'a> {
     /// Whether the application waits for a batch to end.
     blocked: bool,
     progress_at: u64,
+    /// Since when batches have waited although a connection is open and nothing is in flight.
+    idle_since: Option<u64>,
     last_id: u32,
     tracing: bool,
 }
@@ -80,6 +82,7 @@ pub(crate) fn simulate(seed: u64, tracing: bool, tally: &mut Tally) {
         listed: Vec::new(),
         blocked: false,
         progress_at: scenario.storm,
+        idle_since: None,
         last_id: 0,
         tracing,
     };
@@ -117,6 +120,8 @@ impl World<'_> {
         let Some(next) = timer.into_iter().chain(event).min() else { return false };
         let before = self.instant();
         self.now = next;
+        let dawdled = self.idle_since.is_some_and(|since| next > since + u64::from(LONGEST_PAUSE));
+        assert!(!dawdled, "progress: a pause outlasts the backoff");
         if (before.0 ^ self.instant().0) >> 31 == 1 {
             self.dice.note(Case::ClockWrap);
         }
@@ -173,12 +178,20 @@ impl World<'_> {
         panic!("progress: poll never runs dry");
     }
 
-    fn check_rest(&self) {
+    fn check_rest(&mut self) {
         let (now, timer) = (self.instant(), self.sender.poll_timeout());
         assert!(timer.is_none_or(|at| !now.has_reached(at)), "progress: the driver would spin");
         assert_eq!(self.sender.pending(), self.ledger.live.len(), "one outcome per record");
         assert!(self.sender.pending() <= self.scenario.slots, "bounds: too many batches");
         self.ledger.check_deadlines(self.now, |batch| self.is_writing(batch));
+
+        // A frame under suspicion of being too large waits for a heartbeat's reply as well.
+        let idle = self.sender.in_flight() == 0
+            && self.sender.pending() > 0
+            && self.sender.active_nodes() > 0
+            && !self.scenario.large_frames
+            && self.wires.iter().all(|wire| wire.writing.is_empty());
+        self.idle_since = idle.then(|| self.idle_since.unwrap_or(self.now));
     }
 
     fn is_writing(&self, batch: BatchId) -> bool {

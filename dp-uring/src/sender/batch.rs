@@ -15,6 +15,8 @@ pub struct Batch {
     buffer: Vec<u8>,
     writer: RecordWriter,
     count: usize,
+    /// The size of the snappy block that `buffer` holds in place of the writer's records.
+    pub(super) compressed: Option<usize>,
     /// Reported when the batch is sent.
     pub(super) error: Option<RecordError>,
     pub(super) attrs: AttrText,
@@ -31,6 +33,7 @@ impl Batch {
             buffer: Vec::new(),
             writer: RecordWriter::new(Layout::Prefixed),
             count: 0,
+            compressed: None,
             error: None,
             attrs: AttrText(String::new()),
             time_ms: None,
@@ -52,6 +55,21 @@ impl Batch {
             Err(error) => self.error = Some(error),
         }
         self
+    }
+
+    /// Replaces the records with a raw snappy block of `count` length-prefixed records, which is
+    /// sent unopened. Adding to it, or a format of lines, makes sending the batch fail.
+    pub fn set_compressed(&mut self, block: &[u8], count: usize) -> &mut Self {
+        self.buffer.resize(self.buffer.len().max(block.len()), 0);
+        self.buffer[..block.len()].copy_from_slice(block);
+        (self.writer, self.error) = (RecordWriter::new(Layout::Prefixed), None);
+        (self.compressed, self.count) = (Some(block.len()), count);
+        self
+    }
+
+    /// Whether it can travel in this layout.
+    pub(super) fn suits(&self, layout: Layout) -> bool {
+        self.compressed.is_none() || layout == Layout::Prefixed && self.writer.is_empty()
     }
 
     /// Adds an attribute, which the route and the sender must not have already.
@@ -103,7 +121,7 @@ impl Batch {
     /// The size of the records, with four bytes for the length of each.
     #[inline]
     pub fn bytes(&self) -> usize {
-        self.writer.len()
+        self.compressed.unwrap_or(self.writer.len())
     }
 
     /// Removes the records and the options, and keeps the memory.
@@ -113,7 +131,7 @@ impl Batch {
 
     /// The records, length-prefixed.
     pub(super) fn body(&self) -> &[u8] {
-        &self.buffer[..self.writer.len()]
+        &self.buffer[..self.bytes()]
     }
 }
 

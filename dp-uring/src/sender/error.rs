@@ -88,6 +88,9 @@ pub enum SendError {
     /// The batch has no records, or more than 32,767.
     #[error("a batch must have 1 to 32767 records, not {0}")]
     Count(usize),
+    /// The batch was given compressed, and would have to be opened.
+    #[error("a compressed batch cannot take more records, or be sent as lines")]
+    Compressed,
     /// A name or attribute cannot be sent.
     #[error("cannot send the attribute {key:?}: {reason}")]
     Attribute {
@@ -130,7 +133,7 @@ impl SendError {
     /// The Java SDK's `ErrorCode` for the same trouble.
     pub fn java_code(&self) -> Option<u16> {
         match self {
-            Self::Record(_) | Self::Count(_) => Some(92),
+            Self::Record(_) | Self::Count(_) | Self::Compressed => Some(92),
             Self::TooLong { .. } => Some(91),
             Self::Full => Some(74),
             Self::Refused(refusal) => Some(refusal.code.java_code()),

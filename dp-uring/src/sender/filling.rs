@@ -207,6 +207,9 @@ impl Handle {
         self.shared.check_size(batch.bytes(), all)?;
         self.share.check_welcome()?;
         let format = self.route.format(&self.shared.config, ack, all.0.is_ascii())?;
+        if !batch.suits(format.layout()) {
+            return Err(SendError::Compressed);
+        }
         Ok(Plan { format, ack, attrs, started: self.shared.now() })
     }
 
@@ -237,6 +240,7 @@ impl Handle {
         if let Some(timeout) = batch.timeout {
             sealed.submission.deadline = Some(started + millis(timeout));
         }
+        sealed.envelope.flags.compressed = batch.compressed.is_some();
         sealed.pack(outside);
         // Closing takes this lock after it has barred the door, so it misses no batch.
         let _state = self.state.lock();

@@ -54,10 +54,11 @@ impl Sealed {
             lease[..*len].copy_from_slice(&out[..*len]);
             Some(())
         };
-        let compressed = shared.config.compress_from.and_then(|threshold| {
+        let threshold = shared.config.compress_from.filter(|_| !self.envelope.flags.compressed);
+        let compressed = threshold.and_then(|threshold| {
             SCRATCH.try_with(|scratch| shrink(threshold, &mut scratch.borrow_mut())).ok()?
         });
-        self.envelope.flags.compressed = compressed.is_some();
+        self.envelope.flags.compressed |= compressed.is_some();
         if let (None, Some(body)) = (compressed, outside) {
             self.lease[..self.len].copy_from_slice(body);
         }

@@ -1,4 +1,4 @@
-//! An encoder for snappy's raw block format that needs neither `std` nor an allocator.
+//! Snappy's raw block format, with neither `std` nor an allocator.
 //!
 //! ```
 //! use dp_proto::snappy;
@@ -8,13 +8,18 @@
 //! let mut table = [0; 256];
 //! let len = snappy::compress(&input, &mut output, &mut table).unwrap();
 //! assert!(len < 100);
+//!
+//! let mut again = [0; 1000];
+//! assert_eq!(snappy::decompress(&output[..len], &mut again), Some(1000));
 //! ```
 
+mod decode;
 mod search;
 #[cfg(test)]
 mod tests;
 mod writer;
 
+pub use decode::{decompress, decompressed_len};
 use writer::Writer;
 
 /// The best table length on a host. Firmware does well with 256 to 1,024 entries.

@@ -1,4 +1,5 @@
-//! `snap`, an independent implementation, decodes everything that the encoder writes.
+//! `snap`, an independent implementation, decodes everything that the encoder writes, and the
+//! decoder agrees with it on any input.
 
 extern crate std;
 
@@ -7,14 +8,58 @@ use std::{format, vec, vec::Vec};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{BLOCK_LEN, TABLE_LEN, compress};
+use super::{BLOCK_LEN, TABLE_LEN, compress, decompress, decompressed_len};
 
 fn round_trip(input: &[u8], table: &mut [u16]) -> usize {
     let mut output = vec![0; snap::raw::max_compress_len(input.len())];
     let len = compress(input, &mut output, table).expect("the format's worst case fits");
     let decoded = snap::raw::Decoder::new().decompress_vec(&output[..len]).unwrap();
     assert!(decoded == input, "{} bytes decoded to something else", input.len());
+    assert_decodes_as_snap_does(&output[..len]);
     len
+}
+
+fn assert_decodes_as_snap_does(input: &[u8]) {
+    let theirs = |len| {
+        let mut output = vec![0; len];
+        snap::raw::Decoder::new().decompress(input, &mut output).ok().map(|_| output)
+    };
+    let len = decompressed_len(input);
+    let expected = snap::raw::decompress_len(input).ok().filter(|&len| len < 1 << 20);
+    let expected = expected.and_then(theirs);
+    for slack in [0, 100] {
+        let ours = len.and_then(|len| {
+            let mut output = vec![0xAA; len + slack];
+            decompress(input, &mut output).map(|len| output[..len].to_vec())
+        });
+        assert!(ours == expected, "{:02X?}", &input[..input.len().min(100)]);
+    }
+}
+
+/// Every form of element, also those that no encoder chooses.
+fn any_elements(seed: u64) -> Vec<u8> {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let (mut elements, mut total) = (vec![0, b'x'], 1usize);
+    for _ in 0..rng.usize(..200) {
+        let reach = 1 << rng.u32(..12);
+        let (offset, mut len) = (rng.usize(1..=total.min(reach).min(2047)), rng.usize(1..=64));
+        let width = rng.usize(1..=4);
+        let (tag, number, width) = match rng.u8(..5) {
+            0 if len <= 60 => ((len - 1) << 2, 0, 0),
+            0 | 1 => ((59 + width) << 2, len - 1, width),
+            2 => {
+                len = len % 8 + 4;
+                (offset >> 8 << 5 | (len - 4) << 2 | 1, offset, 1)
+            }
+            3 => ((len - 1) << 2 | 2, offset, 2),
+            _ => ((len - 1) << 2 | 3, offset, 4),
+        };
+        elements.push(tag as u8);
+        elements.extend(&number.to_le_bytes()[..width]);
+        elements.extend((0..len).filter(|_| tag & 3 == 0).map(|_| rng.u8(..)));
+        total += len;
+    }
+    [&[total as u8 | 0x80, (total >> 7) as u8], &elements[..]].concat()
 }
 
 /// Noise and repeats of earlier bytes, with lengths and distances of every order of magnitude.
@@ -72,6 +117,24 @@ proptest! {
     #[test]
     fn snap_decodes_it(seed: u64, len in lengths(), mut table in stale_tables()) {
         round_trip(&mixture(seed, len), &mut table);
+    }
+
+    #[test]
+    fn the_decoder_agrees_with_snap_on_whole_and_damaged_input(
+        seed: u64,
+        len in lengths(),
+        damage: [(prop::sample::Index, u8); 4],
+    ) {
+        let theirs = snap::raw::Encoder::new().compress_vec(&mixture(seed, len)).unwrap();
+        for mut input in [theirs, any_elements(seed)] {
+            assert_decodes_as_snap_does(&input);
+            for (place, byte) in damage {
+                let place = place.index(input.len());
+                assert_decodes_as_snap_does(&input[..place]);
+                input[place] = byte;
+                assert_decodes_as_snap_does(&input);
+            }
+        }
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use dp_core::session::Damage;
 use dp_proto::crypto::{self, AesKey, MAX_WRAPPED_LEN, WrappedKey};
-use dp_proto::{Attrs, key};
+use dp_proto::{Attrs, key, snappy};
 use rsa::pkcs1::DecodeRsaPrivateKey;
 use rsa::pkcs8::DecodePrivateKey;
 use rsa::{Pkcs1v15Encrypt, PrivateKey};
@@ -15,8 +15,6 @@ use super::config::invalid;
 
 /// Unwrapped keys kept by one thread. A sender changes its key every few minutes.
 const CACHED_KEYS: usize = 8192;
-/// No snappy element expands more: three bytes can copy 64.
-const MAX_EXPANSION: usize = 22;
 
 pub(super) fn load_key(path: &Path) -> io::Result<PrivateKey> {
     let bad =
@@ -67,13 +65,12 @@ impl Decrypter {
 /// Decompresses into the front of `out`, which only ever grows, and returns the length.
 #[inline]
 pub(super) fn expand(body: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<usize, Damage> {
-    let len = snap::raw::decompress_len(body).map_err(|_| Damage::NotSnappy)?;
-    if len > body.len().saturating_mul(MAX_EXPANSION) {
-        return Err(Damage::NotSnappy);
-    } else if len > limit {
+    let len = snappy::decompressed_len(body).ok_or(Damage::NotSnappy)?;
+    if len > limit {
         return Err(Damage::TooLarge);
     } else if len > out.len() {
-        *out = vec![0; len];
+        // A little over, or bodies of about one size would each need a new buffer.
+        *out = vec![0; len + len / 8];
     }
-    snap::raw::Decoder::new().decompress(body, out).map_err(|_| Damage::NotSnappy)
+    snappy::decompress(body, out).ok_or(Damage::NotSnappy)
 }

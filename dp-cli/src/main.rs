@@ -18,6 +18,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 /// Send, collect, tail and consume records over the Apache InLong DataProxy protocol.
 #[derive(Parser)]
@@ -40,6 +42,9 @@ fn main() -> ExitCode {
         .with_target(false)
         .with_max_level(cli.log_level)
         .log_internal_errors(false)
+        .finish()
+        // Below `info`, libraries log whole requests, with their tokens and passwords.
+        .with(Targets::new().with_default(LevelFilter::INFO).with_target("dp", cli.log_level))
         .init();
     exit::code(cli.command.run())
 }

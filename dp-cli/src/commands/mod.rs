@@ -14,7 +14,7 @@ pub(crate) enum Command {
     Read(read::Args),
     /// Verify a log without changing it
     Check(check::Args),
-    /// Show a running collector's rates, connections, disk and lag
+    /// Show a running collector's rates, connections, disk and lag, or a file agent's backlog
     Status(status::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),

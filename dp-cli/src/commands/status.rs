@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -19,6 +20,10 @@ pub(crate) struct Args {
     #[arg(long, alias = "admin", value_name = "HOST:PORT", default_value = "127.0.0.1:46803")]
     from: String,
 
+    /// Show the backlog of the `dp tail` with this state directory, in place of a collector
+    #[arg(long, value_name = "DIR", conflicts_with = "from")]
+    state: Option<PathBuf>,
+
     /// How long to measure rates for
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = args::duration)]
     interval: Duration,
@@ -32,10 +37,18 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+    let mut out = TabWriter::new(io::stdout());
+    if let Some(state) = &args.state {
+        let status = dp_tail::Status::read(state)?;
+        let printed = match args.format {
+            ReportFormat::Text => agent(&mut out, &status).and_then(|()| out.flush()),
+            ReportFormat::Json => writeln!(io::stdout(), "{}", serde_json::to_string(&status)?),
+        };
+        return printed.on_stdout();
+    }
     let client = Client::new(&args.access.endpoint(args.from)?).map_err(exit::usage)?;
     let ask = || client.status().context("cannot get the status from the admin port (--from)");
     let mut status = ask()?;
-    let mut out = TabWriter::new(io::stdout());
     let printed = if args.format == ReportFormat::Json {
         writeln!(io::stdout(), "{}", serde_json::to_string(&status)?)
     } else {
@@ -92,6 +105,25 @@ fn collector(out: &mut impl Write, before: &Status, now: &Status) -> io::Result<
     }
     for reader in &now.readers {
         writeln!(out, "{}\t{}", reader.name.escape_debug(), reader.lag)?;
+    }
+    Ok(())
+}
+
+fn agent(out: &mut impl Write, status: &dp_tail::Status) -> io::Result<()> {
+    writeln!(out, "agent\t{}", if status.running { "running" } else { "not running" })?;
+    writeln!(out, "files\t{} followed, {} behind", status.files, status.backlog.len())?;
+    writeln!(out, "backlog\t{}", ByteSize(status.backlog_bytes()))?;
+    writeln!(out, "abandoned\t{}", ByteSize(status.abandoned_bytes))?;
+    for held in &status.held {
+        writeln!(out, "held\t{held}")?;
+    }
+    if !status.backlog.is_empty() {
+        writeln!(out, "\nBACKLOG\tGROUP\tSTREAM\tFILE")?;
+    }
+    for file in &status.backlog {
+        let [group, stream, path] =
+            [&file.group, &file.stream, &file.path].map(|s| s.escape_debug());
+        writeln!(out, "{}\t{group}\t{stream}\t{path}", ByteSize(file.bytes))?;
     }
     Ok(())
 }

@@ -1,9 +1,12 @@
 //! Runs the real `dp` binary in scratch directories.
 
+mod admin;
 mod basics;
+mod config;
 #[allow(dead_code)]
 mod harness;
+#[path = "../../../dp-uring/tests/support/pki.rs"]
+mod pki;
 mod read;
 mod serve;
-#[allow(dead_code)]
 mod wire;

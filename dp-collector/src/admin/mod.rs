@@ -101,6 +101,7 @@ pub(crate) fn start(cx: Context<'_>, server: &Server) -> io::Result<Option<Socke
     cx.metrics.register_collector(Box::new(metrics::Metrics(observer.clone())));
     let routes = (cx.admin.merge(metrics_route(std::mem::take(cx.metrics))))
         .route("/status", get(status).with_state(observer.clone()))
+        .fallback(async || (StatusCode::NOT_FOUND, "the admin port has no such path"))
         .layer(middleware::from_fn_with_state(token, guard::guard))
         .merge(Router::new().route("/health", get(health)).with_state(observer));
     let port = Port { tls: tls.map(|tls| Arc::new(tls).into()), ..port("admin", address) };

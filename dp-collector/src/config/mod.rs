@@ -12,6 +12,7 @@ use dp_uring::server;
 
 use crate::{admin, http, log};
 
+const MAX_BODY: usize = log::MAX_LEN / 2;
 const MAX_DRAIN: Duration = Duration::from_secs(3600);
 
 /// Everything that a [`Collector`](crate::Collector) can be told. `docs/collector.md` lists the
@@ -66,6 +67,9 @@ impl Config {
         self.server.check()?;
         self.log.validate()?;
         self.admin.check()?;
+        if self.server.limits.body > MAX_BODY {
+            return Err(invalid("the log takes a decompressed body of at most 128MiB"));
+        }
         if self.drain > MAX_DRAIN {
             return Err(invalid("the drain time must be at most an hour"));
         }

@@ -69,6 +69,7 @@ pub use self::channel::{Channel, ChannelInfo, Filter};
 pub use self::channel_reader::ChannelReader;
 pub use self::check::{Report, check};
 pub use self::checkpoints::{Checkpoint, Checkpoints, Hold};
+pub(crate) use self::entry::MAX_LEN;
 pub use self::entry::{Entry, Message};
 pub(crate) use self::file::At;
 pub use self::gate::AckGate;

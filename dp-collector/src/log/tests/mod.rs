@@ -296,3 +296,20 @@ fn sink_ack_waits_for_every_forwarder() {
     log.shared().gate.expire(Instant::now() + Duration::from_secs(9));
     assert_eq!(code(&late.blocking_recv().unwrap()), Some(Code::SINK_REFUSED));
 }
+
+#[test]
+fn a_position_gives_every_channel_its_exact_offset() {
+    let dir = scratch();
+    let log = Log::open(&dir, Options { segment_size: 16 << 10, ..options() }).unwrap();
+    let (mut random, mut offsets) = (fastrand::Rng::with_seed(3), [0; 3]);
+    let mut expected = Vec::new();
+    for number in 0..200 {
+        expected.push((log.end(), offsets));
+        let id = if number < 3 { number } else { random.usize(..3) };
+        put(&log, &id.to_string(), &format!("a\n{}", "b".repeat(random.usize(1..2000))));
+        offsets[id] += 2;
+    }
+    for (position, offsets) in expected.into_iter().chain([(log.end(), offsets)]) {
+        assert_eq!(log.offsets_from(position).unwrap(), offsets, "at {position}");
+    }
+}

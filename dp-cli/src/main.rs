@@ -9,7 +9,9 @@
 mod admin;
 mod args;
 mod commands;
+mod destination;
 mod exit;
+mod lines;
 mod print;
 mod signals;
 

@@ -3,11 +3,17 @@
 mod check;
 mod completions;
 mod read;
+mod send;
 mod serve;
 mod status;
+mod tail;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    /// Send the lines of files or of standard input, one record each
+    Send(Box<send::Args>),
+    /// Follow files and send their lines, neither losing nor repeating any
+    Tail(Box<tail::Args>),
     /// Run the collector: take records from senders and store them durably
     Serve(Box<serve::Args>),
     /// Print stored records, with or without a running collector
@@ -23,6 +29,8 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Send(args) => send::run(*args),
+            Self::Tail(args) => tail::run(*args),
             Self::Serve(args) => serve::run(*args),
             Self::Read(args) => read::run(args),
             Self::Check(args) => check::run(args),

@@ -8,5 +8,6 @@ mod harness;
 #[path = "../../../dp-uring/tests/support/pki.rs"]
 mod pki;
 mod read;
+mod send;
 mod serve;
 mod wire;

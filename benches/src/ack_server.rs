@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::io;
 use std::net::SocketAddr;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -23,8 +23,11 @@ pub(crate) struct AckServer {
 impl AckServer {
     /// `args` are none, or `marks`, or `decrypt` or `tls` and a folder of [`keys`].
     pub(crate) fn start(lab: &Lab, args: &[&OsStr]) -> Result<Self> {
-        let mut command = lab.role("ack-server");
-        command.args(args);
+        Self::of(lab.role("ack-server").args(args))
+    }
+
+    /// Runs a program that speaks as [`serve`] does.
+    pub(crate) fn of(command: &mut Command) -> Result<Self> {
         let mut process = Process::start(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
         Ok(Self { address: process.read_line()?.parse()?, process })
     }

@@ -5,6 +5,7 @@ mod cases;
 mod delay;
 mod keys;
 mod lab;
+mod load;
 mod process;
 mod records;
 

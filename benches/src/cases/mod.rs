@@ -2,6 +2,7 @@
 
 mod latency;
 mod sender;
+mod server;
 
 use anyhow::Result;
 
@@ -21,6 +22,12 @@ pub(crate) const CASES: &[(&str, Case)] = &[
     ("sender-delayed", sender::delayed),
     ("sender-round-trip", latency::round_trip),
     ("sender-idle", latency::idle),
+    ("collect-small", server::small_frames),
+    ("collect-large", server::large_frames),
+    ("collect-corpora", server::corpora),
+    ("collect-lockstep", server::lockstep),
+    ("connections", server::connections),
+    ("receiver", server::receiver),
 
 ];
 
@@ -28,4 +35,5 @@ pub(crate) const CASES: &[(&str, Case)] = &[
 pub(crate) const ROLES: &[(&str, Role)] = &[
     ("ack-server", ack_server::serve),
     ("delay", delay::relay),
+    ("receiver", server::receive),
 ];

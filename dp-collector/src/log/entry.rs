@@ -12,7 +12,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::{Deref, Range};
 
-use dp_proto::{Attrs, Ext, Layout, Origin, Reader, Record};
+use dp_proto::{Attrs, Ext, Layout, Origin, Reader, Record, snappy};
 
 use super::channel::{Channel, put_names, take_name};
 
@@ -91,14 +91,14 @@ impl<'a> Message<'a> {
         if !self.compressed {
             return Ok(self.body);
         }
-        let len = snap::raw::decompress_len(self.body)?;
-        if len > MAX_LEN {
-            return Err(io::Error::new(io::ErrorKind::InvalidData, "an entry expands too far"));
+        let invalid = || io::Error::new(io::ErrorKind::InvalidData, "an entry does not expand");
+        let len = snappy::decompressed_len(self.body).filter(|&len| len <= MAX_LEN);
+        // The decoder is fastest with a little room to spare.
+        let room = len.ok_or_else(invalid)? + 64;
+        if scratch.len() < room {
+            scratch.resize(room, 0);
         }
-        if scratch.len() < len {
-            scratch.resize(len, 0);
-        }
-        snap::raw::Decoder::new().decompress(self.body, &mut scratch[..len])?;
+        let len = snappy::decompress(self.body, scratch).ok_or_else(invalid)?;
         Ok(&scratch[..len])
     }
 

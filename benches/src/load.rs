@@ -21,7 +21,6 @@ const BURST: usize = 64 << 10;
 const WINDOW: usize = 16;
 /// The SDK's threshold.
 const COMPRESS_FROM: usize = 120;
-const ATTRS: &[u8] = b"groupId=bench&streamId=bench&rtms=1700000000200&sdkVersion=2.5.0";
 
 pub(crate) struct Load {
     frames: Vec<Vec<u8>>,
@@ -34,9 +33,18 @@ pub(crate) struct Load {
 
 impl Load {
     pub(crate) fn new(kind: Kind, records_per_frame: usize) -> Result<Self> {
+        Self::over_streams(kind, records_per_frame, 1)
+    }
+
+    /// Each frame goes to the next stream.
+    pub(crate) fn over_streams(
+        kind: Kind,
+        records_per_frame: usize,
+        streams: usize,
+    ) -> Result<Self> {
         let (mut generator, mut encoder) = (Generator::new(kind, 1), snap::raw::Encoder::new());
         let (mut frames, mut blocks, mut bytes) = (Vec::new(), Vec::new(), 0);
-        while bytes < LAP {
+        while bytes < LAP || frames.len() < streams {
             let mut body = Vec::new();
             for _ in 0..records_per_frame {
                 let record = generator.next_record();
@@ -49,14 +57,17 @@ impl Load {
                 body = encoder.compress_vec(&body)?;
                 blocks.push(body.clone());
             }
-            let mut wire = vec![0; BinaryFrame::OVERHEAD + body.len() + ATTRS.len()];
+            let stream = frames.len() % streams;
+            let attrs =
+                format!("groupId=bench&streamId=s{stream:04}&rtms=1700000000200&sdkVersion=2.5.0");
+            let mut wire = vec![0; BinaryFrame::OVERHEAD + body.len() + attrs.len()];
             BinaryFrame {
                 flags,
                 time_s: 1_700_000_000,
                 count: records_per_frame.try_into()?,
                 uniq: frames.len() as u32,
                 body: &body,
-                attrs: Attrs(ATTRS),
+                attrs: Attrs(attrs.as_bytes()),
                 ..BinaryFrame::default()
             }
             .encode(&mut wire)?;
@@ -65,6 +76,11 @@ impl Load {
         let together = (BURST / frames[0].len()).max(1);
         let bursts = frames.chunks(together).map(|burst| (burst.concat(), burst.len())).collect();
         Ok(Self { frames, blocks, bursts, records_per_frame })
+    }
+
+    /// The laps that it takes to send this many frames.
+    pub(crate) fn laps_for(&self, frames: usize) -> usize {
+        frames.div_ceil(self.frames.len())
     }
 
     /// Pipelines every frame `laps` times on one connection. Returns how many were acknowledged,

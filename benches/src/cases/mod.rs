@@ -1,6 +1,7 @@
 //! The cases, and the programs that they start.
 
 mod latency;
+mod log;
 mod sender;
 mod server;
 
@@ -26,6 +27,9 @@ pub(crate) const CASES: &[(&str, Case)] = &[
     ("collect-large", server::large_frames),
     ("collect-corpora", server::corpora),
     ("collect-lockstep", server::lockstep),
+    ("collect-streams", log::streams),
+    ("read", log::read),
+    ("start-up", log::start_up),
     ("connections", server::connections),
     ("receiver", server::receiver),
 

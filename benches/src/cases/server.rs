@@ -2,6 +2,7 @@
 
 use std::hint::black_box;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::process::Stdio;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -13,7 +14,6 @@ use dp_proto::snappy;
 use dp_uring::receiver::{Queues, Receiver};
 use dp_uring::server::Config;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tempfile::TempDir;
 
 use crate::ack_server::AckServer;
 use crate::lab::Lab;
@@ -81,7 +81,8 @@ pub(super) fn connections(lab: &Lab) -> Result<()> {
     allow_many_sockets()?;
     let load = Load::new(Kind::Logs, 400)?;
     for io in REACTORS {
-        let (process, address, _data) = serve(lab, io)?;
+        let data = lab.folder()?;
+        let (process, address) = serve(lab, io, data.path())?;
         let sockets = (0..10_000).map(|_| connect(address)).collect::<Result<Vec<_>>>()?;
         load.lockstep(&sockets, 3)?;
         let title = format!("10,000 connections, each sending 400 records at a time, {io}");
@@ -137,7 +138,8 @@ fn counted(lab: &Lab, role: &str, io: &str, load: &Load, drive: Drive<'_>) -> Re
 }
 
 fn synced(lab: &Lab, io: &str, drive: Drive<'_>) -> Result<f64> {
-    let (process, address, _data) = serve(lab, io)?;
+    let data = lab.folder()?;
+    let (process, address) = serve(lab, io, data.path())?;
     Ok(rate(&process, address, drive)?.1)
 }
 
@@ -147,13 +149,13 @@ fn rate(process: &Process, address: SocketAddr, drive: Drive<'_>) -> Result<(usi
     Ok((frames, frames as f64 / (process.cpu()? - before)))
 }
 
-fn serve(lab: &Lab, io: &str) -> Result<(Process, SocketAddr, TempDir)> {
-    let (data, mut command) = (lab.folder()?, lab.dp());
+pub(super) fn serve(lab: &Lab, io: &str, data: &Path) -> Result<(Process, SocketAddr)> {
+    let mut command = lab.dp();
     command.args(["serve", "--listen", "127.0.0.1:0", "--http", "off", "--admin", "off", "--data"]);
-    command.arg(data.path()).env("DP_IO", io).stdout(Stdio::piped()).stderr(Stdio::null());
+    command.arg(data).env("DP_IO", io).stdout(Stdio::piped()).stderr(Stdio::null());
     let mut process = Process::start(&mut command)?;
     let ready: serde_json::Value = serde_json::from_str(&process.read_line()?)?;
-    Ok((process, ready["listen"].as_str().context("no address")?.parse()?, data))
+    Ok((process, ready["listen"].as_str().context("no address")?.parse()?))
 }
 
 fn allow_many_sockets() -> Result<()> {

@@ -114,6 +114,7 @@ impl Log {
     pub fn open(dir: impl AsRef<Path>, options: Options) -> io::Result<Self> {
         options.validate()?;
         let dir = dir.as_ref();
+        refuse_foreign(dir)?;
         for folder in [dir.to_owned(), segment::folder(dir), checkpoints::folder(dir)] {
             if !folder.is_dir() {
                 DirBuilder::new()
@@ -390,6 +391,23 @@ impl Drop for Owner {
         if let Err(error) = self.close() {
             tracing::error!("{error}");
         }
+    }
+}
+
+/// A new log would write over files that happen to have the names of its own.
+fn refuse_foreign(dir: &Path) -> io::Result<()> {
+    let is_new =
+        !checkpoints::folder(dir).is_dir() && segment::list(dir).unwrap_or_default().is_empty();
+    match ["state", "head", "lock"].into_iter().find(|name| is_new && dir.join(name).exists()) {
+        Some(name) => {
+            let message = format!(
+                "{} is no data directory, and its `{name}` belongs to something else; choose a \
+                 new or empty directory",
+                dir.display()
+            );
+            Err(io::Error::new(io::ErrorKind::AlreadyExists, message))
+        }
+        None => Ok(()),
     }
 }
 

@@ -173,6 +173,14 @@ fn a_second_writer_is_told_that_the_directory_is_in_use() {
 }
 
 #[test]
+fn the_files_of_another_program_are_left_alone() {
+    let dir = scratch();
+    fs::write(dir.path().join("state"), "precious").unwrap();
+    assert_eq!(Log::open(&dir, options()).err().unwrap().kind(), io::ErrorKind::AlreadyExists);
+    assert_eq!(files(dir.path()), [("state".into(), b"precious".to_vec())].into());
+}
+
+#[test]
 fn names_never_become_paths() {
     let outer = scratch();
     let log = Log::open(outer.path().join("data"), options()).unwrap();

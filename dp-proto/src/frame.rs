@@ -3,8 +3,8 @@
 //! The length counts the bytes after it. The low five bits of the type byte are the message type
 //! and the high three are [`Flags`]. Integers are big-endian throughout.
 
-use crate::{BinaryFrame, BinaryReply, Code, Heartbeat, Reader, TextFrame, TextType, TooLong};
-use crate::{Writer, binary, heartbeat};
+use crate::{Attrs, BinaryFrame, BinaryReply, Code, Heartbeat, Reader, TextFrame, TextType};
+use crate::{TooLong, Writer, binary, heartbeat};
 
 const TYPE_MASK: u8 = 0x1F;
 const PING: u8 = 1;
@@ -93,6 +93,31 @@ impl<'a> Reply<'a> {
             heartbeat::TYPE => Heartbeat::decode(flags, rest).map(Self::Heartbeat),
             _ => TextFrame::decode(number, flags, rest).map(Self::Text),
         }
+    }
+
+    /// Decodes a reply of type 7 or 8 from its first bytes, for a sender with no room for the
+    /// request that a stock server quotes.
+    ///
+    /// A heartbeat keeps only its time, and type 7 the attributes that are whole. Servers put at
+    /// most one before the error code, so it is an error if `start` ends before that code could.
+    #[inline]
+    pub fn decode_start(start: &'a [u8]) -> Result<Self, DecodeError> {
+        const LONGEST_ERROR: usize = "&errCode=2147483647&".len();
+        let mut rest = Reader(start);
+        let mut fields = || Some((rest.u32()?, rest.u8()?, rest.u32()?, rest.u16()?));
+        let (len, number, word, attrs_len) = fields().ok_or(DecodeError::Truncated)?;
+        let attrs = match number {
+            heartbeat::TYPE if len >= 14 => return Ok(Self::Heartbeat(Heartbeat::request(word))),
+            binary::TYPE if len == 9 + u32::from(attrs_len) => rest.bytes(attrs_len.into()),
+            _ => return Err(DecodeError::UnknownType(number)),
+        };
+        let whole_pairs = || {
+            let first = rest.0.iter().position(|&byte| byte == b'&')?;
+            let last = rest.0.iter().rposition(|&byte| byte == b'&')?;
+            rest.0.get(..last).filter(|_| first + LONGEST_ERROR <= rest.0.len())
+        };
+        let attrs = Attrs(attrs.or_else(whole_pairs).ok_or(DecodeError::Truncated)?);
+        Ok(Self::Binary(BinaryReply { uniq: word, attrs }))
     }
 
     /// Writes the frame at the start of `out` and returns its size.

@@ -30,6 +30,9 @@ impl<'a> Heartbeat<'a> {
     /// A heartbeat's size without its body and attributes.
     pub const OVERHEAD: usize = 18;
 
+    /// The bytes of [`request`](Self::request) with a time of 0.
+    pub const PLAIN: &'static [u8] = &[0, 0, 0, 14, TYPE, 0, 0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0xEE, 1];
+
     /// An unsigned request.
     pub const fn request(time: u32) -> Self {
         Self { flags: Flags::from_bits(0), time, version: 2, body: &[], attrs: Attrs(&[]) }

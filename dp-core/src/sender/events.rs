@@ -11,6 +11,11 @@ use crate::Instant;
 pub struct BatchId(pub(super) Index);
 
 impl BatchId {
+    /// The batch with this [`index`](Self::index), for a driver that keeps only that.
+    pub const fn from_index(index: usize) -> Self {
+        Self(index as Index)
+    }
+
     /// Its place in the slot table, for a driver's table of bodies. The lowest places are used first.
     pub const fn index(self) -> usize {
         self.0 as usize

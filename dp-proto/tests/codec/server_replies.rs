@@ -1,6 +1,6 @@
 //! Constructed requests, and what a stock server did with them.
 
-use dp_proto::{Code, DecodeError, Reply, Request, Retry, key, next_frame};
+use dp_proto::{Code, DecodeError, Heartbeat, Reply, Request, Retry, key, next_frame};
 
 use crate::vectors::{bytes, encoded, load, text};
 
@@ -77,4 +77,35 @@ fn only_passing_troubles_are_retried() {
     assert_eq!(with(Retry::Slowly), [113, 115, 121]);
     assert_eq!(Code::from_attr(b"0"), None);
     assert_eq!(Code::from_attr(b"-1"), Some(Code::UNKNOWN));
+}
+
+#[test]
+fn the_start_of_a_reply_gives_its_code_or_nothing() {
+    let mut checked = 0;
+    for vector in load("server-exchanges", 46) {
+        let response = bytes(&vector["response_hex"]);
+        let Ok(Reply::Binary(whole)) = Reply::decode(&response) else { continue };
+        checked += 1;
+        for len in 0..=response.len() {
+            match Reply::decode_start(&response[..len]) {
+                Ok(Reply::Binary(start)) => {
+                    assert_eq!(
+                        (start.uniq, start.attrs.error()),
+                        (whole.uniq, whole.attrs.error())
+                    );
+                }
+                other => assert!(other.is_err() && len < response.len().min(64), "{other:?}"),
+            }
+        }
+    }
+    assert!(checked > 10, "{checked}");
+}
+
+#[test]
+fn the_plain_heartbeat_and_the_time_in_its_reply() {
+    let request = Heartbeat::request(0);
+    assert_eq!(encoded(|out| request.encode(out)), Heartbeat::PLAIN);
+    let reply = encoded(|out| request.reply(1_800_000_000).encode(out));
+    let decoded = Reply::decode_start(&reply);
+    assert!(matches!(decoded, Ok(Reply::Heartbeat(Heartbeat { time: 1_800_000_000, .. }))));
 }

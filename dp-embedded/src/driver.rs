@@ -1,0 +1,193 @@
+//! Carries out what the sender decides, up to the socket calls.
+
+use core::cell::RefCell;
+use core::net::SocketAddr;
+use core::task::{Context, Poll};
+
+use dp_core::sender::{self, Action, Answer, Envelope, Format, Transmit};
+use dp_core::{Instant, MAX_MILLIS};
+use dp_proto::{AckMode, Reply, TooLong};
+
+use crate::Client;
+use crate::client::borrow;
+use crate::link::{Link, Phase, Progress};
+use crate::queue::Tag;
+use crate::state::{State, register};
+
+/// Shorter bodies seldom shrink.
+const COMPRESS_FROM: usize = 64;
+
+/// The half of a started [`Storage`](crate::Storage) that talks to the network. Lend it to a
+/// [`Runner`](crate::Runner) or give it to a [`Poller`](crate::Poller).
+pub struct Driver<'a, const NODES: usize, const FRAME: usize, const TABLE: usize = 0> {
+    pub(crate) client: Client<'a>,
+    pub(crate) links: &'a [Link<FRAME>; NODES],
+    pub(crate) table: &'a RefCell<[u16; TABLE]>,
+}
+
+impl<const NODES: usize, const FRAME: usize, const TABLE: usize> Driver<'_, NODES, FRAME, TABLE> {
+    /// Does all that is due, and gives the time to come back at if nothing stirs before.
+    pub(crate) fn advance(&self) -> Instant {
+        let state = &mut *self.client.state();
+        let now = state.config.now();
+        state.calendar.advance(now);
+        for Link { progress, .. } in self.links {
+            let free = progress.phase.get() == Phase::Open && progress.is_between_frames();
+            if free && state.calendar.take_due() {
+                progress.start_heartbeat();
+            }
+        }
+        let linger = loop {
+            let linger = state.submit(now);
+            match state.sender.poll(now) {
+                Some(action) => self.act(state, now, action),
+                None => break linger,
+            }
+        };
+        state.stirred = false;
+        // The calendar must see every turn of the clock.
+        let latest = now + MAX_MILLIS;
+        linger.unwrap_or(latest).earliest(state.sender.poll_timeout().unwrap_or(latest))
+    }
+
+    pub(crate) fn poll_stirred(&self, cx: &Context<'_>) -> Poll<()> {
+        let mut state = self.client.state();
+        if state.stirred {
+            return Poll::Ready(());
+        }
+        register(&mut state.driver, cx.waker());
+        Poll::Pending
+    }
+
+    fn act(&self, state: &mut State<'_>, now: Instant, action: Action) {
+        let conn = match action {
+            Action::Resolved(batch, outcome) => return state.resolve(batch, outcome),
+            Action::Connect(conn) | Action::Close(conn, _) | Action::Heartbeat(conn) => conn,
+            Action::Send(Transmit { conn, .. }) => conn,
+        };
+        let Some(Link { progress, frame, .. }) = self.links.get(conn.node.index()) else { return };
+        match action {
+            Action::Connect(_) => {
+                log!(debug, "node {=usize}: connecting", conn.node.index());
+                progress.conn.set(Some(conn));
+                progress.restart(Phase::Connecting);
+            }
+            Action::Close(_, reason) => {
+                log!(warn, "node {=usize}: given up, {}", conn.node.index(), reason);
+                progress.restart(Phase::Down);
+            }
+            Action::Heartbeat(_) => progress.start_heartbeat(),
+            Action::Send(transmit) => {
+                match self.encode(state, now, &transmit, &mut borrow(frame)) {
+                    Ok(len) => progress.start_frame(transmit.batch, len as u16),
+                    // `Storage::start` has left room for the largest frame.
+                    Err(TooLong) => progress.lose(state),
+                }
+            }
+            Action::Resolved(..) => {}
+        }
+    }
+
+    #[inline(never)]
+    fn encode(
+        &self,
+        state: &mut State<'_>,
+        now: Instant,
+        transmit: &Transmit,
+        frame: &mut [u8; FRAME],
+    ) -> Result<usize, TooLong> {
+        let config = state.config;
+        let entry = state.queue.find(Tag::of(transmit.batch)).ok_or(TooLong)?;
+        let mut envelope = Envelope {
+            ack: config.ack,
+            count: entry.count(),
+            time_ms: u64::from(state.calendar.seconds_at(now, entry.opened())) * 1000,
+            ..Envelope::default()
+        };
+        let room = frame.get_mut(Format::Binary.body_offset()..).ok_or(TooLong)?;
+        let packed = match TABLE {
+            0 => None,
+            _ => sender::compress(entry.body, COMPRESS_FROM, room, &mut *borrow(self.table)),
+        };
+        envelope.flags.compressed = packed.is_some();
+        if packed.is_none() {
+            room.get_mut(..entry.body.len()).ok_or(TooLong)?.copy_from_slice(entry.body);
+        }
+        let len = packed.unwrap_or(entry.body.len());
+        #[cfg(feature = "crypto")]
+        let len = {
+            envelope.flags.encrypted = config.encryption.is_some();
+            config.encryption.map_or(Ok(len), |encryption| encryption.encrypt(room, len))?
+        };
+        envelope.wrap(transmit, frame, len, |out| config.write_attrs(out))
+    }
+
+    pub(crate) fn address(&self, link: &Link<FRAME>) -> Option<SocketAddr> {
+        let node = link.progress.conn.get()?.node;
+        self.client.state().config.nodes.get(node.index()).copied()
+    }
+
+    /// Tells the sender how a socket call has ended.
+    #[inline(never)]
+    pub(crate) fn report(&self, link: &Link<FRAME>, event: Event) {
+        let (state, progress) = (&mut *self.client.state(), &link.progress);
+        let Some(conn) = progress.conn.get() else { return };
+        let now = state.config.now();
+        state.stir();
+        match event {
+            Event::Lost | Event::Read(0) | Event::Wrote(0) => return progress.lose(state),
+            Event::Connected => {
+                borrow(&link.inbox).clear();
+                progress.phase.set(Phase::Asking);
+                if !state.calendar.is_known() {
+                    return progress.start_heartbeat();
+                }
+            }
+            Event::Read(count) => match borrow(&link.inbox).fill(count) {
+                Ok(None) => return,
+                Ok(Some(reply)) => {
+                    if let Reply::Heartbeat(heartbeat) = reply {
+                        state.calendar.learn(now, heartbeat.time);
+                    }
+                    state.sender.handle_answer(now, conn, Answer::of(&reply));
+                }
+                Err(_) => {
+                    log!(error, "node {=usize}: not a DataProxy reply", conn.node.index());
+                    return progress.lose(state);
+                }
+            },
+            Event::Wrote(count) => progress.wrote(count),
+            Event::Flushed => progress.unflushed.set(false),
+        }
+        // With no reply to come, a frame has gone only once the stream has let go of it.
+        let gone = state.config.ack != AckMode::None || !progress.unflushed.get();
+        if gone && progress.take_written() {
+            state.sender.handle_sent(now, conn, progress.batch.get());
+        }
+        if progress.phase.get() == Phase::Asking && state.calendar.is_known() {
+            log!(info, "node {=usize}: connected", conn.node.index());
+            progress.phase.set(Phase::Open);
+            state.sender.handle_connected(now, conn);
+        }
+    }
+}
+
+/// The end of a socket call.
+#[derive(Clone, Copy)]
+pub(crate) enum Event {
+    Connected,
+    /// This many bytes came into the inbox.
+    Read(usize),
+    Wrote(usize),
+    Flushed,
+    Lost,
+}
+
+impl Progress {
+    fn lose(&self, state: &mut State<'_>) {
+        let Some(conn) = self.conn.get() else { return };
+        log!(warn, "node {=usize}: connection lost or refused", conn.node.index());
+        self.restart(Phase::Down);
+        state.sender.handle_closed(state.config.now(), conn);
+    }
+}

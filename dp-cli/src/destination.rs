@@ -32,7 +32,7 @@ pub(crate) struct Destination {
     pub(crate) ack: Ack,
 
     /// An attribute for every frame; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = pair, help_heading = "Sending")]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = args::pair, help_heading = "Sending")]
     attr: Vec<(String, String)>,
 
     /// Send bodies as they are, without snappy
@@ -241,9 +241,4 @@ impl Security {
         let key = PublicKey::File { path: self.encrypt_key.clone()?, version: "1".to_owned() };
         Some(Encryption { user: self.encrypt_user.clone(), key })
     }
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
-    Ok((key.to_owned(), value.to_owned()))
 }

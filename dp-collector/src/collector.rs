@@ -64,12 +64,14 @@ impl Collector {
         };
 
         // Whatever takes an `AckGate` or holds retention starts here, before a frame can arrive.
+        crate::forward::start(&mut cx)?;
 
         let sink = LogSink(collector.log.clone());
         let server = collector.server.insert(Server::start(config.server.clone(), sink)?);
         collector.listen = server.local_addr();
         cx.listen = Some(collector.listen);
 
+        crate::http::start(&mut cx)?;
         collector.http = cx.http;
         collector.admin = admin::start(cx, server)?;
         Ok(collector)

@@ -25,6 +25,7 @@
 pub mod admin;
 mod collector;
 mod config;
+pub mod forward;
 pub mod http;
 pub mod log;
 mod parts;

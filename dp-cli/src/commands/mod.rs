@@ -2,6 +2,7 @@
 
 mod check;
 mod completions;
+mod forward;
 mod read;
 mod send;
 mod serve;
@@ -22,6 +23,9 @@ pub(crate) enum Command {
     Check(check::Args),
     /// Show a running collector's rates, connections, disk and lag, or a file agent's backlog
     Status(status::Args),
+    /// List and replay what Kafka or the relay's upstream refused
+    #[command(subcommand)]
+    Forward(forward::Action),
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
@@ -35,6 +39,7 @@ impl Command {
             Self::Read(args) => read::run(args),
             Self::Check(args) => check::run(args),
             Self::Status(args) => status::run(args),
+            Self::Forward(action) => forward::run(action),
             Self::Completions(args) => completions::run(args),
         }
     }

@@ -9,6 +9,7 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
 use dp_collector::admin::Token;
+use dp_collector::http::Node;
 use dp_collector::log::AckAfter;
 use dp_collector::{Collector, Config};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -40,6 +41,14 @@ pub(crate) struct Args {
     /// The HTTP port, or `off` [default: 127.0.0.1:46802]
     #[arg(long, value_name = "IP:PORT", value_parser = port)]
     http: Option<Port>,
+
+    /// Where the HTTP port tells SDKs to reach this collector [default: where they found it]
+    #[arg(long, value_name = "HOST[:PORT[/HTTP_PORT]]")]
+    advertise: Option<Node>,
+
+    /// Other collectors that it tells them of, separated by commas
+    #[arg(long, value_name = "HOST[:PORT[/HTTP_PORT]]", value_delimiter = ',')]
+    siblings: Vec<Node>,
 
     /// The admin port, or `off`; beyond loopback it needs a token [default: 127.0.0.1:46803]
     #[arg(long, value_name = "IP:PORT", value_parser = port)]
@@ -76,6 +85,9 @@ pub(crate) struct Args {
     /// Delete the oldest data past this size, even if it is still needed
     #[arg(long, value_name = "SIZE", value_parser = args::size::<u64>)]
     hard_cap: Option<u64>,
+
+    #[command(flatten)]
+    targets: super::forward::Targets,
 }
 
 #[derive(Clone, Copy)]
@@ -115,6 +127,8 @@ fn configure(config: &mut Config, args: &Args, token: Option<Token>) {
     set(&mut config.data, args.data.clone());
     set(&mut config.server.listen, args.listen);
     set(&mut config.http.listen, args.http.map(|port| port.0));
+    set(&mut config.http.advertise, args.advertise.clone().map(Some));
+    set(&mut config.http.siblings, Some(args.siblings.clone()).filter(|list| !list.is_empty()));
     set(&mut config.admin.listen, args.admin.map(|port| port.0));
     set(&mut config.admin.token, token.map(Some));
     config.server.decrypt_keys.extend_from_slice(&args.decrypt_key);
@@ -124,6 +138,7 @@ fn configure(config: &mut Config, args: &Args, token: Option<Token>) {
     set(&mut config.log.retention.size, args.retention_size.map(Some));
     set(&mut config.log.retention.age, args.retention_age.map(Some));
     set(&mut config.log.retention.hard_cap, args.hard_cap.map(Some));
+    args.targets.configure(config);
 }
 
 fn prepare_process() -> io::Result<()> {

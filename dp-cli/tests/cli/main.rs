@@ -4,6 +4,7 @@ mod admin;
 mod basics;
 mod config;
 #[allow(dead_code)]
+mod forward;
 mod harness;
 #[path = "../../../dp-uring/tests/support/pki.rs"]
 mod pki;

@@ -15,6 +15,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::value::{self, FilePath, Parsed, optional_duration, optional_size};
 use super::{Config, invalid};
+use crate::forward::{KafkaConfig, RelayConfig};
 use crate::log::{self, AckAfter, At};
 use crate::{admin, http};
 
@@ -31,6 +32,8 @@ struct File {
     retention: Retention,
     http: http::Config,
     admin: admin::Config,
+    kafka: KafkaConfig,
+    relay: RelayConfig,
 }
 
 #[derive(Default, Deserialize)]
@@ -124,6 +127,8 @@ impl File {
             log: self.log.over(self.retention, default.log),
             http: self.http,
             admin: self.admin,
+            kafka: self.kafka,
+            relay: self.relay,
             drain: self.drain.unwrap_or(default.drain),
             data: default.data,
         }

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use dp_uring::server;
 
+use crate::forward::{KafkaConfig, RelayConfig};
 use crate::{admin, http, log};
 
 const MAX_BODY: usize = log::MAX_LEN / 2;
@@ -30,6 +31,10 @@ pub struct Config {
     pub http: http::Config,
     /// The admin port.
     pub admin: admin::Config,
+    /// Forwarding to Kafka.
+    pub kafka: KafkaConfig,
+    /// Forwarding to another DataProxy.
+    pub relay: RelayConfig,
     /// How long a shutdown waits for senders' replies and for forwarders. Default 10 s.
     pub drain: Duration,
 }
@@ -43,6 +48,8 @@ impl Config {
             log: log::Options::default(),
             http: http::Config::default(),
             admin: admin::Config::default(),
+            kafka: KafkaConfig::default(),
+            relay: RelayConfig::default(),
             drain: Duration::from_secs(10),
         }
     }
@@ -70,6 +77,8 @@ impl Config {
         if self.server.limits.body > MAX_BODY {
             return Err(invalid("the log takes a decompressed body of at most 128MiB"));
         }
+        self.kafka.check()?;
+        self.relay.check(self.server.listen)?;
         if self.drain > MAX_DRAIN {
             return Err(invalid("the drain time must be at most an hour"));
         }

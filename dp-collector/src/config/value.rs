@@ -102,10 +102,10 @@ pub(crate) fn server_tls<'de, D: Deserializer<'de>>(
 /// [`path`], for use in a list.
 #[derive(Deserialize)]
 #[serde(transparent)]
-pub(super) struct FilePath(#[serde(deserialize_with = "path")] pub(super) PathBuf);
+pub(crate) struct FilePath(#[serde(deserialize_with = "path")] pub(crate) PathBuf);
 
 /// Text that `T` parses.
-pub(super) struct Parsed<T>(pub(super) T);
+pub(crate) struct Parsed<T>(pub(crate) T);
 
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {

@@ -1,10 +1,17 @@
-//! The HTTP port.
+//! The HTTP port: DataProxy's report API, and the Manager's list of nodes.
 
+mod form;
+mod nodes;
+mod report;
+
+use std::io;
 use std::net::SocketAddr;
 
 use serde::Deserialize;
 
+pub use self::nodes::Node;
 use crate::config::{loopback, value};
+use crate::parts::Context;
 
 /// The HTTP port's settings, and the `[http]` table of a file.
 #[derive(Clone, Debug, Deserialize)]
@@ -14,10 +21,25 @@ pub struct Config {
     /// Where to listen, or `None` for no HTTP port. Default `127.0.0.1:46802`.
     #[serde(deserialize_with = "value::address")]
     pub listen: Option<SocketAddr>,
+    /// Where clients reach this collector. By default, at the address that it listens on or, if
+    /// that is every address, at the host that they asked.
+    pub advertise: Option<Node>,
+    /// Other collectors for clients to use as well.
+    pub siblings: Vec<Node>,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { listen: Some(loopback(46802)) }
+        Self { listen: Some(loopback(46802)), advertise: None, siblings: Vec::new() }
     }
+}
+
+pub(crate) fn start(cx: &mut Context<'_>) -> io::Result<()> {
+    let (Some(address), Some(tcp)) = (cx.config.http.listen, cx.listen) else { return Ok(()) };
+    let forms = form::Reader::new(&cx.config.server.limits);
+    let (nodes, bound) = nodes::routes(cx.config, tcp, forms.clone());
+    let routes = report::routes(cx, forms).merge(nodes);
+    let address = cx.serve_http(address, routes)?;
+    bound.get_or_init(|| address);
+    Ok(())
 }

@@ -1,0 +1,8 @@
+//! The HTTP port and the forwarders. `interop/run` repeats the Kafka cases on a real broker.
+
+mod config;
+mod http;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod relay;
+mod support;

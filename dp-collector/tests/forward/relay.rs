@@ -1,0 +1,145 @@
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::Command;
+
+use dp_collector::Collector;
+use dp_collector::forward::{Forwarder, Replayed};
+use dp_proto::{Attrs, Code};
+use dp_uring::Route;
+use dp_uring::testing::{Action, Mode, TestServer};
+use tempfile::tempdir;
+
+use crate::support::*;
+
+const DELIVERED: &str = "dp_relay_delivered_records_total";
+const SET_ASIDE: &str = "dp_relay_set_aside_records_total";
+
+fn gateway(dir: impl AsRef<Path>, to: SocketAddr) -> Collector {
+    start(dir, |config| config.relay.to = vec![to.to_string()])
+}
+
+fn arrived(server: &TestServer) -> Vec<String> {
+    server.stored().into_iter().map(|record| String::from_utf8(record).unwrap()).collect()
+}
+
+#[test]
+fn records_keep_their_names_time_and_attributes() {
+    let (near, far) = (tempdir().unwrap(), tempdir().unwrap());
+    let upstream = start(&far, |_| {});
+    let gateway = gateway(&near, upstream.local_addr());
+    let attrs = "groupId=g&streamId=s&partitionKey=p&msgUUID=u&rtms=1&k=frame";
+    send_with_attrs(&gateway, attrs, &[("one", "own=1&k=record"), ("two", "")]);
+    send_confirmed(&gateway, &numbered(0..50)).unwrap();
+
+    let stored = stored(&far);
+    assert_eq!(texts(&far), [&["one".into(), "two".into()][..], &numbered(0..50)].concat());
+    let keys = ["groupId", "partitionKey", "msgUUID", "k", "own", "clientIp", "rtms"];
+    let values = keys.map(|key| Attrs(stored[0].attrs.as_bytes()).get(key).unwrap_or(b"-"));
+    assert_eq!(values.join(&b' '), b"g p u frame 1 127.0.0.1 -");
+    assert_eq!((&*stored[1].stream, stored[1].time_ms), ("s", 1_700_000_000_000));
+    assert!(!stored[1].attrs.contains("own="));
+}
+
+#[test]
+fn a_gateway_stores_through_an_outage_and_a_restart() {
+    let (dir, mut upstream, records) = (tempdir().unwrap(), TestServer::start(), numbered(0..2000));
+    upstream.keep_marks();
+    upstream.set_mode(Mode::Down);
+    send(&gateway(&dir, upstream.address()), "s", &records[..1000]);
+    let gateway = gateway(&dir, upstream.address());
+    send(&gateway, "s", &records[1000..]);
+    upstream.script([
+        Action::Ack,
+        Action::StoreAndCut,
+        Action::Refuse(Code::FULL, "full".into()),
+        Action::Cut,
+    ]);
+    upstream.set_mode(Mode::Serve);
+    wait_for(&gateway, DELIVERED, 2000);
+    assert_eq!(arrived(&upstream), records);
+}
+
+#[test]
+fn a_restored_backup_repeats_nothing_and_what_it_stores_next_is_no_repeat() {
+    let (root, records) = (tempdir().unwrap(), numbered(0..400));
+    let [live, backup, far] = ["live", "backup", "far"].map(|name| root.path().join(name));
+    let mut away = TestServer::start();
+    away.set_mode(Mode::Down);
+    send(&gateway(&live, away.address()), "s", &records[..100]);
+    assert!(Command::new("cp").arg("-a").args([&live, &backup]).status().unwrap().success());
+
+    let upstream = start(&far, |_| {});
+    send_confirmed(&gateway(&live, upstream.local_addr()), &records[100..300]).unwrap();
+    send_confirmed(&gateway(&backup, upstream.local_addr()), &records[300..]).unwrap();
+    assert_eq!(texts(&far), records);
+}
+
+#[test]
+fn a_refused_batch_is_set_aside_and_those_behind_it_follow() {
+    for keeps_marks in [false, true] {
+        let (dir, upstream, records) = (tempdir().unwrap(), TestServer::start(), numbered(0..500));
+        if keeps_marks {
+            upstream.keep_marks();
+        }
+        let bad = records[100].clone().into_bytes();
+        upstream.on_frame(move |arrival| match arrival.records[0] == bad {
+            true => Action::Refuse(Code::BAD_RECORDS, "not these".into()),
+            false => Action::Ack,
+        });
+        let gateway = gateway(&dir, upstream.address());
+        send(&gateway, "s", &records);
+        wait_for(&gateway, DELIVERED, 450);
+        wait_for(&gateway, SET_ASIDE, 50);
+        assert!(admin(&gateway).set_aside().unwrap()[0].reason.contains("not these"));
+
+        upstream.on_frame(|_| Action::Ack);
+        assert_eq!(
+            admin(&gateway).replay(Forwarder::Relay).unwrap(),
+            Replayed { delivered: 50, refused: 0 }
+        );
+        assert_eq!(
+            arrived(&upstream),
+            [&records[..100], &records[150..], &records[100..150]].concat()
+        );
+    }
+}
+
+#[test]
+fn a_large_frame_is_split_to_fit_and_only_a_record_that_cannot_is_set_aside() {
+    let (near, far, mut random) =
+        (tempdir().unwrap(), tempdir().unwrap(), fastrand::Rng::with_seed(1));
+    let upstream = start(&far, |config| config.server.limits.frame = 64 << 10);
+    let gateway = gateway(&near, upstream.local_addr());
+    let mut noise = |len| (0..len).map(|_| random.alphanumeric()).collect::<String>();
+    let mut records: Vec<_> =
+        (0..300).map(|n| noise(if n == 200 { 100_000 } else { 1000 })).collect();
+    send_to(&gateway, Route::new("g", "s"), &records, 300).unwrap();
+    wait_for(&gateway, DELIVERED, 299);
+    wait_for(&gateway, SET_ASIDE, 1);
+    assert_eq!(texts(near.path().join("aside/relay")), [records.remove(200)]);
+    assert_eq!(texts(&far), records);
+}
+
+#[test]
+fn a_forwarder_that_is_off_holds_the_log_until_it_is_forgotten() {
+    let (dir, upstream) = (tempdir().unwrap(), TestServer::start());
+    let running = gateway(&dir, upstream.address());
+    assert!(admin(&running).forget(Forwarder::Relay).unwrap_err().to_string().contains("running"));
+    drop(running);
+
+    let collector = start(&dir, |config| {
+        (config.log.segment_size, config.log.retention.size) = (1024, Some(0))
+    });
+    let first = collector.log().start();
+    send(&collector, "s", &numbered(0..2000));
+    assert!(
+        admin(&collector)
+            .replay(Forwarder::Relay)
+            .unwrap_err()
+            .to_string()
+            .contains("without --relay")
+    );
+    assert_eq!(collector.log().start(), first);
+    assert!(admin(&collector).forget(Forwarder::Relay).unwrap());
+    wait_until("retention deletes", || collector.log().start() > first);
+}

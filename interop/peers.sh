@@ -1,9 +1,9 @@
 # shellcheck shell=bash
 # Builds, starts and stops the stock peers. Source it from a script that runs under `set -euo pipefail`:
 #
-#   build_go; build_kafka; build_inlong     these download, so they come first
-#   enter_namespace "$0" "$@"               runs the script again, where only loopback exists
-#   open_scratch; start_kafka; ...
+#   install_tools; build_go; build_kafka; build_inlong    these download, so they come first
+#   isolated COMMAND...                                   runs it where only loopback exists
+#   open_scratch; start_kafka; ...                        in that command
 #
 # Ports are fixed, since the namespace is ours alone.
 
@@ -12,7 +12,7 @@ PEERS=${CARGO_TARGET_DIR:-$INTEROP/../target}/interop
 BROKERS=127.0.0.1:9092
 MANAGER=127.0.0.1:8083
 DATAPROXY=127.0.0.1:46801
-# Tests want a JVM that starts quickly. Benchmarks set JVM=() for the optimising compiler.
+# Tests want a JVM that starts quickly. The benchmarks set their own options.
 JVM=(-XX:TieredStopAtLevel=1 -XX:+UseSerialGC)
 declare -A PID=()
 
@@ -21,14 +21,22 @@ fail() {
     exit 1
 }
 
-need() { # COMMAND DEBIAN_PACKAGE
-    command -v "$1" >/dev/null || fail "$1 is missing: install it (on Debian, the package $2)"
-}
-
 # Building
 
+# As root on Debian it installs what is missing. Elsewhere it names it.
+install_tools() {
+    local pair missing=()
+    for pair in go:golang mvn:maven javac:default-jdk-headless ip:iproute2 unshare:util-linux curl:curl \
+        openssl:openssl shellcheck:shellcheck; do
+        command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
+    done
+    ((${#missing[@]})) || return 0
+    if ((EUID > 0)) || ! command -v apt-get >/dev/null; then fail "install these (Debian's names): ${missing[*]}"; fi
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
+}
+
 build_go() {
-    need go golang
     [[ -z $(gofmt -l "$INTEROP/go") ]] || fail "run gofmt -w on interop/go"
     mkdir -p "$PEERS"
     (cd "$INTEROP/go" && go vet ./... && go build -o "$PEERS/" ./...)
@@ -54,7 +62,6 @@ build_inlong() {
 resolve() { # PROFILE
     local file=$PEERS/$1.classpath
     [[ $file -nt $INTEROP/java/pom.xml ]] && return
-    need mvn maven
     mkdir -p "$PEERS"
     mvn -B -f "$INTEROP/java/pom.xml" -P "$1" dependency:build-classpath -Dmdep.outputFile="$file" >"$PEERS/$1.log" &&
         touch "$file"
@@ -69,7 +76,6 @@ classpath() { # PROFILE
 }
 
 compile() { # PROFILE
-    need javac default-jdk-headless
     mkdir -p "$PEERS/$1"
     # `path` and `classfile` report on the peers' jars, not on our code.
     javac -J-XX:TieredStopAtLevel=1 -Xlint:all,-path,-classfile -Werror -proc:none -encoding UTF-8 \
@@ -83,21 +89,13 @@ is_isolated() {
 }
 
 isolated() { # COMMAND...
-    need unshare util-linux
-    need ip iproute2
     local user=()
     ((EUID == 0)) || user=(--map-root-user)
-    DP_ISOLATED=1 unshare --net "${user[@]}" sh -c 'ip link set lo up && exec "$@"' sh "$@"
-}
-
-enter_namespace() { # SCRIPT ARGUMENT...
-    [[ -n ${DP_ISOLATED:-} ]] && return
-    isolated "$@"
-    exit
+    unshare --net "${user[@]}" sh -c 'ip link set lo up && exec "$@"' sh "$@"
 }
 
 require_isolation() {
-    is_isolated || fail "peers run only where there is nothing but loopback: call enter_namespace first"
+    is_isolated || fail "peers run only where there is nothing but loopback: start them under \`isolated\`"
 }
 
 # Processes
@@ -165,10 +163,6 @@ wait_for_port() { # NAME HOST:PORT
 is_up() {
     kill -0 "${PID[$1]}" 2>/dev/null || fail "$1 ended before it listened on $2"
     is_listening "$2"
-}
-
-cpu_seconds() { # NAME
-    awk -v hz="$(getconf CLK_TCK)" '{ sub(/.*\) /, ""); print ($12 + $13) / hz }' "/proc/${PID[$1]}/stat"
 }
 
 peak_rss_bytes() { # NAME

@@ -3,6 +3,8 @@
 //	sdk [flags] send FILE      sends each line once; fails unless all are acknowledged
 //	sdk [flags] load FILE      cycles over the lines and prints its own cost as JSON
 //	sdk [flags] latency FILE   sends one line at a time and prints percentiles as JSON
+//
+// The last two make a run for each line of their input, which gives the number of records.
 package main
 
 import (
@@ -21,12 +23,11 @@ var (
 	manager = flag.String("manager", "127.0.0.1:8083", "address that answers getIpList")
 	group   = flag.String("group", "default", "group id")
 	stream  = flag.String("stream", "default", "stream id")
-	count   = flag.Int("count", 1_000_000, "records measured by load and latency")
-	warmUp  = flag.Int("warm-up", 100_000, "records sent before measuring")
+	window  = flag.Int("window", 16, "frames in flight")
 	batch   = flag.Int("batch", 400, "records a frame in load")
 	workers = flag.Int("workers", 1, "SDK workers in load and latency")
 	pause   = flag.Duration("pause", 0, "wait after every 100 records of send")
-	limit   = flag.Duration("limit", 2*time.Minute, "give up after this long")
+	limit   = flag.Duration("limit", 10*time.Minute, "give up after this long")
 )
 
 type peer struct {
@@ -49,9 +50,9 @@ func main() {
 		peer := connect(file)
 		peer.sendAll(len(peer.records), 100, *pause)
 	case "load":
-		report(result, connect(file, tuning()...).load())
+		serve(result, connect(file, tuning()...).load)
 	case "latency":
-		report(result, connect(file, tuning()...).latency())
+		serve(result, connect(file, tuning()...).latency)
 	default:
 		log.Fatalf("unknown mode %q", mode)
 	}
@@ -76,9 +77,9 @@ func (p peer) message(index int) dataproxy.Message {
 // sendAll returns once total records are acknowledged. It keeps a few chunks in flight,
 // because the SDK refuses records when its workers are busy, even when told to block.
 func (p peer) sendAll(total, chunk int, pause time.Duration) {
-	var window [chunksInFlight]sync.WaitGroup
+	chunks := make([]sync.WaitGroup, *window)
 	for first := 0; first < total; first += chunk {
-		pending := &window[first/chunk%chunksInFlight]
+		pending := &chunks[first/chunk%*window]
 		pending.Wait()
 		done := func(_ dataproxy.Message, err error) {
 			check(err)
@@ -91,8 +92,8 @@ func (p peer) sendAll(total, chunk int, pause time.Duration) {
 		}
 		time.Sleep(pause)
 	}
-	for slot := range window {
-		window[slot].Wait()
+	for slot := range chunks {
+		chunks[slot].Wait()
 	}
 }
 

@@ -8,6 +8,7 @@ import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
+import java.util.Scanner;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
 import org.apache.inlong.common.msg.MsgType;
@@ -28,10 +29,11 @@ import org.apache.inlong.sdk.dataproxy.sender.tcp.TcpMsgSenderConfig;
  *
  * <pre>
  * Sdk send FILE CASE...   sends the file once a case, to the stream of that name; fails unless all is acknowledged
- * Sdk load FILE           cycles over the lines and prints its own cost as JSON
+ * Sdk load FILE           for each count on its input, sends so many and prints its own cost as JSON
  * </pre>
  *
  * A case is {@code http}, or a message type and options joined by hyphens: {@code 7-sink-snappy-lf-aes}.
+ * With {@code retry} a failed call is made again, which the SDK leaves to its caller.
  */
 final class Sdk {
     private static final String MANAGER = "http://" + System.getProperty("manager", "127.0.0.1:8083");
@@ -39,8 +41,6 @@ final class Sdk {
     private static final String GROUP = System.getProperty("group", "default");
     private static final String LOAD_STREAM = System.getProperty("stream", "default");
     private static final int RECORDS_A_CALL = Integer.getInteger("batch", 400);
-    private static final long COUNT = Long.getLong("count", 4_000_000);
-    private static final long WARM_UP = Long.getLong("warmUp", 4_000_000);
     private static final long PAUSE_MS = Long.getLong("pauseMs", 0);
     private static final Duration LIMIT = Duration.ofSeconds(Long.getLong("limitSeconds", 120));
     private static final int CALLS_IN_FLIGHT = Integer.getInteger("window", 32);
@@ -85,8 +85,12 @@ final class Sdk {
                 check(http.syncSendMessage(new HttpEventInfo(GROUP, name, now, lines), result), result);
             } else if (sender instanceof InLongTcpMsgSender tcp) {
                 TcpEventInfo event = new TcpEventInfo(GROUP, name, now, null, call);
-                check(options.contains("sink") ? tcp.sendMsgWithSinkAck(event, result) : tcp.sendMessage(event, result),
-                        result);
+                while (!(options.contains("sink")
+                        ? tcp.sendMsgWithSinkAck(event, result)
+                        : tcp.sendMessage(event, result))) {
+                    check(options.contains("retry"), result);
+                    pause(100);
+                }
             }
             pause(PAUSE_MS);
         }
@@ -100,7 +104,9 @@ final class Sdk {
         config.setSeparateEventByLF(options.contains("lf"));
         config.setNettyWorkerThreadNum(1);
         // Long enough for a SINK_ACK to sit out a broker's restart.
-        config.setRequestTimeoutMs(LIMIT.toMillis());
+        if (!options.contains("retry")) {
+            config.setRequestTimeoutMs(LIMIT.toMillis());
+        }
         if (options.contains("aes")) {
             config.setRptAuthzAndEncryptInfo(false, true, "user", null, KEY_URL);
         }
@@ -127,15 +133,14 @@ final class Sdk {
             calls.add(call);
         }
         InLongTcpMsgSender sender = start(new InLongTcpMsgSender(tcpConfig(List.of("7", "snappy"))));
-        cycle(sender, calls, WARM_UP / RECORDS_A_CALL);
-
         var system = ManagementFactory.getPlatformMXBean(OperatingSystemMXBean.class);
-        long start = System.nanoTime();
-        long cpuBefore = system.getProcessCpuTime();
-        cycle(sender, calls, COUNT / RECORDS_A_CALL);
-        System.out.printf(Locale.ROOT, "{\"records\":%d,\"seconds\":%f,\"cpu_seconds\":%f,\"peak_rss_bytes\":%d}%n",
-                COUNT / RECORDS_A_CALL * RECORDS_A_CALL, (System.nanoTime() - start) / 1e9,
-                (system.getProcessCpuTime() - cpuBefore) / 1e9, peakRss());
+        var counts = new Scanner(System.in, StandardCharsets.UTF_8);
+        while (counts.hasNextLong()) {
+            long cpuBefore = system.getProcessCpuTime();
+            cycle(sender, calls, counts.nextLong() / RECORDS_A_CALL);
+            System.out.printf(Locale.ROOT, "{\"cpu_seconds\":%f,\"peak_rss_bytes\":%d}%n",
+                    (system.getProcessCpuTime() - cpuBefore) / 1e9, peakRss());
+        }
     }
 
     /** Returns once {@code total} calls are acknowledged. */

@@ -7,7 +7,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use dp_benches::corpus::{Generator, Kind};
 use dp_proto::{Attrs, BinaryFrame, Flags, Reply};
 
@@ -128,7 +128,7 @@ impl Load {
     ) -> Result<f64> {
         let (mut out, start) = (vec![0; LAP], own_cpu()?);
         for block in (0..laps).flat_map(|_| &self.blocks) {
-            black_box(expand(block, &mut out)).ok_or(anyhow!("a block does not expand"))?;
+            black_box(expand(block, &mut out)).context("a block does not expand")?;
         }
         Ok((laps * self.frames.len()) as f64 / (own_cpu()? - start))
     }

@@ -61,6 +61,8 @@ pub enum Damage {
     NoKey,
     /// No private key opens it.
     WrongKey,
+    /// See [`Session::handle_new_key`](super::Session::handle_new_key).
+    TooManyKeys,
     /// It is not snappy.
     NotSnappy,
     /// It would expand past the limit.
@@ -81,6 +83,10 @@ impl Data<'_> {
             Err(Damage::NoKey) => {
                 let text = "the body is encrypted and the server has no decryption key";
                 return Err(Refusal { code: Code::UNSUPPORTED, text });
+            }
+            Err(Damage::TooManyKeys) => {
+                let text = "too many new AES keys; use each for more than one frame";
+                return Err(Refusal { code: Code::FULL, text });
             }
             Err(Damage::WrongKey | Damage::NotSnappy) => Refusal::of(Code::BAD_SNAPPY),
             Err(Damage::TooLarge) => {

@@ -46,6 +46,8 @@ pub const SCRATCH_LEN: usize = Attrs::MAX_LEN + 1024;
 /// The longest group or stream name, in bytes.
 pub const MAX_NAME_LEN: usize = 255;
 
+/// New AES keys in a second. Each costs an RSA operation, and a sender has one for minutes.
+const MAX_NEW_KEYS: u8 = 16;
 /// How long a drain tells Java to go elsewhere, before it provokes a reconnect instead.
 const DRAIN_NOTICE: Millis = 500;
 /// How long a drain waits for the next frame of a client that needs telling.
@@ -205,6 +207,8 @@ pub struct Session {
     signed: bool,
     /// Frames that a sink has and has not answered.
     pending: u32,
+    /// New AES keys, and since when they are counted.
+    new_keys: (u8, Instant),
     input: Input,
     active_at: Instant,
     partial_since: Option<Instant>,
@@ -220,6 +224,7 @@ impl Session {
             client: Client::Unknown,
             signed: false,
             pending: 0,
+            new_keys: (0, now),
             input: Input::Empty,
             active_at: now,
             partial_since: None,
@@ -293,6 +298,16 @@ impl Session {
             reply.attrs = Attrs::default();
         }
         Step::Heartbeat(Reply::Heartbeat(reply))
+    }
+
+    /// Whether the driver may unwrap an AES key that it has not seen before.
+    pub fn handle_new_key(&mut self, now: Instant) -> Result<(), Damage> {
+        let (count, since) = &mut self.new_keys;
+        if now.0.wrapping_sub(since.0) >= 1000 {
+            (*count, *since) = (0, now);
+        }
+        *count = count.saturating_add(1);
+        if *count > MAX_NEW_KEYS { Err(Damage::TooManyKeys) } else { Ok(()) }
     }
 
     /// Notes that a sink has a frame whose answer will come later. The connection is kept for it.

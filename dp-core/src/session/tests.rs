@@ -175,6 +175,13 @@ fn a_drain_tells_java_and_then_resets_it_in_mid_request() {
     );
 }
 
+#[test]
+fn new_keys_are_limited_by_the_second() {
+    let mut session = Session::new(START);
+    let mut allowed = |at| (0..300).filter(|_| session.handle_new_key(START + at).is_ok()).count();
+    assert_eq!([0, 999, 1000].map(&mut allowed), [16, 0, 16]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 

@@ -162,7 +162,9 @@ impl<S: Sink> Intake<S> {
             }
             Step::Data(data) => {
                 let body = data.encrypted.map_or(Ok(data.body), |attrs| {
-                    self.decrypter.decrypt(&shared.keys, attrs, data.body, &mut self.decrypted)
+                    let admit = || connection.session.handle_new_key(self.now);
+                    let out = &mut self.decrypted;
+                    self.decrypter.decrypt(&shared.keys, attrs, data.body, admit, out)
                 });
                 let plain = body.and_then(|body| match data.head.compressed {
                     true => expand(body, shared.limits.body, &mut self.expanded)

@@ -29,15 +29,17 @@ pub(super) fn load_key(path: &Path) -> io::Result<PrivateKey> {
 #[derive(Default)]
 pub(super) struct Decrypter {
     /// By the attribute's text. A wrong private key gives junk and no error, so there may be several.
-    unwrapped: HashMap<Box<[u8]>, Box<[AesKey]>>,
+    unwrapped: HashMap<Box<[u8]>, Vec<AesKey>>,
 }
 
 impl Decrypter {
+    /// `admit` is asked before a key that is not known yet is unwrapped.
     pub(super) fn decrypt<'a>(
         &mut self,
         keys: &[PrivateKey],
         attrs: Attrs<'_>,
         body: &[u8],
+        admit: impl FnOnce() -> Result<(), Damage>,
         out: &'a mut Vec<u8>,
     ) -> Result<&'a [u8], Damage> {
         if keys.is_empty() {
@@ -45,21 +47,34 @@ impl Decrypter {
         }
         let text = attrs.get(key::WRAPPED_KEY).ok_or(Damage::WrongKey)?;
         if !self.unwrapped.contains_key(text) {
+            admit()?;
             let mut buffer = [0; MAX_WRAPPED_LEN];
             let wrapped = WrappedKey::parse(attrs, &mut buffer).ok_or(Damage::WrongKey)?.wrapped;
-            let open =
+            let unwrap =
                 |key: &PrivateKey| key.decrypt(Pkcs1v15Encrypt, wrapped).ok()?.try_into().ok();
             if self.unwrapped.len() >= CACHED_KEYS {
                 self.unwrapped.clear();
             }
-            self.unwrapped.insert(text.into(), keys.iter().filter_map(open).collect());
+            self.unwrapped.insert(text.into(), keys.iter().filter_map(unwrap).collect());
         }
-        let len = self.unwrapped[text].iter().find_map(|key| {
-            body.clone_into(out);
-            crypto::decrypt(key, out).map(<[u8]>::len)
-        });
-        Ok(&out[..len.ok_or(Damage::WrongKey)?])
+        let candidates = self.unwrapped.get_mut(text).ok_or(Damage::WrongKey)?;
+        open(candidates, body, out).ok_or(Damage::WrongKey)
     }
+}
+
+/// A junk key gives good padding once in 256 bodies, so the first that does may not be the right
+/// one. The first body that only one key opens settles it.
+fn open<'a>(candidates: &mut Vec<AesKey>, body: &[u8], out: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+    if candidates.len() > 1 {
+        let last: [u8; 16] = *body.last_chunk()?;
+        let mut fitting = candidates.clone();
+        fitting.retain(|key| crypto::decrypt(key, &mut { last }).is_some());
+        // The same private key may be configured twice.
+        fitting.dedup();
+        *candidates = vec![<[AesKey; 1]>::try_from(fitting).ok()?[0]];
+    }
+    body.clone_into(out);
+    crypto::decrypt(candidates.first()?, out)
 }
 
 /// Decompresses into the front of `out`, which only ever grows, and returns the length.
@@ -73,4 +88,28 @@ pub(super) fn expand(body: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<usi
         *out = vec![0; len + len / 8];
     }
     snappy::decompress(body, out).ok_or(Damage::NotSnappy)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_junk_key_never_gets_to_open_a_body() {
+        let (junk, right) = ([1; 16], [2; 16]);
+        let bodies = (0..2000u16).map(|number| {
+            let mut body = [0; 16];
+            body[..2].copy_from_slice(&number.to_be_bytes());
+            crypto::encrypt(&right, &mut body, 2).unwrap();
+            (number.to_be_bytes(), body)
+        });
+        let (mut candidates, mut out) = (vec![junk, right, right], Vec::new());
+        let fits_junk =
+            |(_, body): &(_, [u8; 16])| crypto::decrypt(&junk, &mut { *body }).is_some();
+        let (_, ambiguous) = bodies.clone().find(fits_junk).unwrap();
+        assert_eq!(open(&mut candidates, &ambiguous, &mut out), None);
+        for (plain, body) in bodies {
+            assert_eq!(open(&mut candidates, &body, &mut out), Some(&plain[..]));
+        }
+    }
 }

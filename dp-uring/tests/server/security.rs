@@ -2,13 +2,13 @@
 
 use std::fs;
 
-use dp_proto::Code;
+use dp_proto::{Attrs, BinaryFrame, Code, Flags};
 use dp_uring::Io;
 use dp_uring::server::{Config, NumericId, Secret};
 use tempfile::TempDir;
 
 use crate::captures::{java_frame, key_files};
-use crate::client::{Client, JAVA, frame};
+use crate::client::{Client, JAVA, encode, frame};
 use crate::rig::Rig;
 
 fn secret(secret: &str) -> impl FnOnce(&mut Config) {
@@ -18,6 +18,7 @@ fn secret(secret: &str) -> impl FnOnce(&mut Config) {
 on_both!(
     the_address_lists_decide_who_connects,
     an_encrypted_frame_without_its_key_is_refused_and_says_why,
+    a_new_key_in_every_frame_is_refused,
     a_signature_is_checked_once_there_are_secrets,
     data_can_be_made_to_wait_for_a_signature,
 );
@@ -48,6 +49,21 @@ fn an_encrypted_frame_without_its_key_is_refused_and_says_why(io: Io) {
         }
         assert!(rig.take().is_empty());
     }
+}
+
+fn a_new_key_in_every_frame_is_refused(io: Io) {
+    let folder = TempDir::new().unwrap();
+    let rig = Rig::start_with(io, |config| config.decrypt_keys = key_files(&folder));
+    let frames = (0..100).flat_map(|key| {
+        let attrs = format!("groupId=g{JAVA}&_encyAesKey={key:04}");
+        let (attrs, flags) = (Attrs(attrs.as_bytes()), Flags::from_bits(0x40));
+        encode(BinaryFrame { flags, body: &[0; 16], attrs, ..BinaryFrame::default() })
+    });
+    let mut client = rig.connect();
+    client.send(&frames.collect::<Vec<_>>());
+    let errors: Vec<_> = (0..100).map(|_| client.reply().error().unwrap()).collect();
+    assert_eq!((errors[0], errors[99]), (Code::BAD_RECORDS, Code::FULL));
+    assert_eq!(rig.connect().ask(&java_frame("t7_lf_aes")), None);
 }
 
 fn a_signature_is_checked_once_there_are_secrets(io: Io) {

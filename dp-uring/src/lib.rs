@@ -18,7 +18,6 @@
 //! The [`server`] module is the other end.
 
 mod pem;
-#[allow(dead_code, unused_imports)]
 mod reactor;
 pub mod receiver;
 mod sender;
@@ -26,7 +25,6 @@ pub mod server;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod throttle;
-#[allow(dead_code, unused_imports)]
 mod tls;
 
 pub use reactor::{Io, SocketOptions};

@@ -28,7 +28,8 @@ pub(super) struct Epoll {
     finished: VecDeque<Event>,
     buffers: Buffers,
     shelf: Shelf,
-    reads_left: usize,
+    /// Bytes that this turn may still read. Even the shortest read counts for some.
+    budget: usize,
     accepts_left: usize,
 }
 
@@ -63,7 +64,7 @@ impl Epoll {
             finished: VecDeque::new(),
             buffers,
             shelf: Shelf::default(),
-            reads_left: 0,
+            budget: 0,
             accepts_left: 0,
         })
     }
@@ -87,18 +88,18 @@ impl Epoll {
     }
 
     fn next_read(&mut self) -> Option<Event> {
-        while self.reads_left > 0 {
+        while self.budget > 0 {
             let token = self.readable.pop_front()?;
             let Some(connection) = self.connections.get(token) else { continue };
             connection.queued = false;
             if connection.paused {
                 continue;
             }
-            self.reads_left -= 1;
             let (id, mut buffer) =
                 self.shelf.take().unwrap_or_else(|| (0, vec![0; self.buffers.size]));
             let result = connection.stream.read(&mut buffer);
             let chunk = self.shelf.lend(id, buffer, *result.as_ref().unwrap_or(&0));
+            self.budget = self.budget.saturating_sub(chunk.len().max(self.buffers.size / 16));
             match result {
                 Ok(0) => {
                     connection.link = Link::Ended;
@@ -201,7 +202,7 @@ impl Backend for Epoll {
                 connection.queue_read(token, &mut self.readable);
             }
         }
-        self.reads_left = self.readable.len() + usize::from(self.buffers.count);
+        self.budget = usize::from(self.buffers.count) * self.buffers.size;
         self.accepts_left = ACCEPTS_PER_TURN;
         Ok(())
     }

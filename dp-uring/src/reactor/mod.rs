@@ -168,7 +168,7 @@ impl Reactor {
         self.backend.send(token, bytes);
     }
 
-    /// Stops reading. What the ring has already read is still reported, at most [`Buffers`] in all.
+    /// Stops reading. What the ring has already read is still reported: 320 KiB at most.
     pub(crate) fn pause(&mut self, token: Token) {
         self.backend.set_paused(token, true);
     }

@@ -2,18 +2,56 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{self, Layout};
-use std::ptr::NonNull;
+use std::os::fd::RawFd;
+use std::ptr::{self, NonNull};
 use std::{io, mem};
 
-use io_uring::IoUring;
-use io_uring::types::BufRingEntry;
+use io_uring::types::{BufRingEntry, Fd};
+use io_uring::{IoUring, opcode, squeue};
 
 use super::buffers::Shelf;
 use super::{Buffers, Chunk};
 
-pub(super) const GROUP: u16 = 0;
+const GROUP: u16 = 0;
 /// The ring must start a page and own all its pages. No supported machine has larger ones.
 const PAGE: usize = 64 << 10;
+/// What one connection may read in a turn, before its owner has had the chance to pause it.
+const SHARE: u32 = 256 << 10;
+/// `IORING_RECVSEND_POLL_FIRST`: do not try a socket that is likely to be empty.
+const POLL_FIRST: u16 = 1;
+
+/// How far one receive goes.
+///
+/// A plain multishot receive can give one connection the whole pool. If its owner then has no use
+/// for the bytes it must keep them, and a few such connections would use up its memory.
+#[derive(Clone, Copy)]
+pub(super) enum Reach {
+    /// Multishot, for a pool that is no larger than a share.
+    Pool,
+    /// Multishot up to a share, which is as fast. Needs Linux 6.17.
+    Share,
+    /// One buffer at a time.
+    Buffer,
+}
+
+impl Reach {
+    pub(super) fn pool_is_small(buffers: Buffers) -> bool {
+        usize::from(buffers.count) * buffers.size <= SHARE as usize
+    }
+
+    pub(super) fn receive(self, socket: RawFd) -> squeue::Entry {
+        let multishot = opcode::RecvMulti::new(Fd(socket), GROUP);
+        match self {
+            Self::Pool => multishot.build(),
+            Self::Share => multishot.total_len(SHARE).build(),
+            Self::Buffer => (opcode::Recv::new(Fd(socket), ptr::null_mut(), 0))
+                .buf_group(GROUP)
+                .ioprio(POLL_FIRST)
+                .build()
+                .flags(squeue::Flags::BUFFER_SELECT),
+        }
+    }
+}
 
 /// The kernel may write to all of this while a receive is pending, so it must outlive them.
 pub(super) struct Provided {

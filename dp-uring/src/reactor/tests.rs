@@ -23,6 +23,7 @@ on_both!(
     a_refused_connect_fails,
     many_connections_share_few_buffers,
     a_paused_connection_loses_nothing,
+    a_pause_takes_hold_within_a_share,
     close_releases_a_stuck_send_and_reports_nothing_more,
     reset_is_seen_as_an_error,
     drop_closes_everything,
@@ -143,6 +144,42 @@ fn a_paused_connection_loses_nothing(io: Io) {
         reactor.resume(token);
     }
     assert_eq!(arrived, bytes);
+}
+
+fn a_pause_takes_hold_within_a_share(io: Io) {
+    pause_after_each_read(Reactor::new(io, Buffers::REQUESTS, &Waker::new().unwrap()).unwrap());
+}
+
+#[test]
+fn a_ring_that_cannot_bound_a_multishot_reads_a_buffer_at_a_time() {
+    let waker = Waker::new().unwrap();
+    let mut ring = super::uring::Uring::new(Buffers::REQUESTS, &waker).unwrap();
+    ring.reach = super::provided::Reach::Buffer;
+    pause_after_each_read(Reactor { backend: Box::new(ring), io: Io::Uring, waker });
+}
+
+fn pause_after_each_read(mut reactor: Reactor) {
+    let (token, mut peer) = connected(&mut reactor);
+    let writer = thread::spawn(move || peer.write_all(&pattern(8 << 20)));
+    let (mut received, mut ended) = (Vec::new(), false);
+    while !ended {
+        let before = received.len();
+        let mut event = Some(next(&mut reactor));
+        reactor.pause(token);
+        for _ in 0..2 {
+            while let Some(event) = event.take().or_else(|| reactor.next_event()) {
+                match event {
+                    Event::Received(_, chunk) => received.extend_from_slice(&chunk),
+                    other => ended = matches!(other, Event::Ended(_)),
+                }
+            }
+            reactor.wait(Some(Duration::from_millis(1))).unwrap();
+        }
+        assert!(received.len() - before <= 320 << 10, "{} bytes", received.len() - before);
+        reactor.resume(token);
+    }
+    writer.join().unwrap().unwrap();
+    assert!(received == pattern(8 << 20));
 }
 
 fn close_releases_a_stuck_send_and_reports_nothing_more(io: Io) {

@@ -14,7 +14,7 @@ use std::time::Duration;
 use io_uring::types::{Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 
-use super::provided::{GROUP, Provided};
+use super::provided::{Provided, Reach};
 use super::table::Table;
 use super::{Backend, Buffers, Event, Farewell, Link, Outgoing, Token, Waker, connect_result};
 
@@ -25,6 +25,7 @@ const CONNECT: u8 = 2;
 const ACCEPT: u8 = 3;
 const WAKE: u8 = 4;
 const CANCEL: u8 = 5;
+const PROBE: u8 = 6;
 
 /// The length of one send is a `u32`, and its result an `i32`.
 const LARGEST_SEND: usize = 1 << 30;
@@ -38,6 +39,7 @@ pub(super) struct Uring {
     /// Connections waiting for a receive. A turn starts no more than there are buffers, or with
     /// many busy connections most would fail for lack of one, turn after turn.
     hungry: VecDeque<Token>,
+    pub(super) reach: Reach,
     released: Vec<Vec<u8>>,
     listener: Option<TcpListener>,
     listening: bool,
@@ -103,6 +105,7 @@ impl Uring {
             queue: Queue::default(),
             connections: ManuallyDrop::new(Table::new()),
             hungry: VecDeque::new(),
+            reach: Reach::Pool,
             released: Vec::new(),
             listener: None,
             listening: false,
@@ -110,8 +113,13 @@ impl Uring {
             waker: waker.clone(),
         };
         uring.watch_waker();
+        if !Reach::pool_is_small(buffers) {
+            // This is no socket, so the receive fails at once. Its error shows how far it got.
+            uring.queue.start(Reach::Share.receive(waker.fd()), PROBE, 0);
+        }
         // A filter may allow setting a ring up and still refuse entering it.
         uring.enter(Some(Duration::ZERO))?;
+        while uring.next_event().is_some() {}
         Ok(uring)
     }
 
@@ -128,8 +136,8 @@ impl Uring {
             connection.receive = Receive::Idle;
             if connection.wants_bytes() {
                 connection.receive = Receive::Pending;
-                let receive = opcode::RecvMulti::new(Fd(connection.stream.as_raw_fd()), GROUP);
-                self.queue.start(receive.build(), RECEIVE, token.index());
+                let receive = self.reach.receive(connection.stream.as_raw_fd());
+                self.queue.start(receive, RECEIVE, token.index());
             }
         }
     }
@@ -169,6 +177,11 @@ impl Uring {
             .map_err(|_| io::Error::from_raw_os_error(-completion.result()));
         match completion.user_data() as u8 {
             CANCEL => None,
+            PROBE => {
+                let understood = completion.result() == -libc::ENOTSOCK;
+                self.reach = if understood { Reach::Share } else { Reach::Buffer };
+                None
+            }
             WAKE => {
                 if last && result.is_ok() {
                     self.watch_waker();

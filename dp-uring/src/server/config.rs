@@ -49,8 +49,9 @@ pub struct Limits {
     pub connections: usize,
     /// Bytes held for all connections. Default 256 MiB; at least four frames a thread.
     ///
-    /// Half is for frames that wait for the sink: when it is used up, reading stops. Half is for
-    /// unfinished frames and unread replies: when it is used up, the slowest connections are closed.
+    /// A quarter is for frames that wait for the sink: when it is used up, reading stops. The rest
+    /// is for unfinished frames and unread replies: when it is used up, the slowest connections are
+    /// closed.
     pub memory: usize,
     /// Silence after which a connection is closed. Default 15 minutes.
     pub idle: Duration,

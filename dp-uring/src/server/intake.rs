@@ -66,7 +66,7 @@ impl<S: Sink> Intake<S> {
             now: Instant::default(),
             unix_ms: 0,
             stats: Stats::default(),
-            max_deferred: MAX_DEFERRED.min(shared.allowance() / 4),
+            max_deferred: MAX_DEFERRED.min(shared.allowance().sink / 4),
             shared,
             room: mailbox.clone().into(),
             mailbox,
@@ -85,6 +85,7 @@ impl<S: Sink> Intake<S> {
     pub(super) fn feed(&mut self, connection: &mut Connection, mut bytes: &[u8]) {
         while !bytes.is_empty() && !connection.session.is_stopped() {
             if connection.stall.is_some() {
+                connection.input.reserve_exact(bytes.len());
                 return connection.input.extend_from_slice(bytes);
             }
             if connection.input.is_empty() {

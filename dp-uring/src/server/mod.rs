@@ -61,6 +61,7 @@ use crate::{Io, reactor, tls};
 #[cfg(feature = "testing")]
 pub(crate) use ack::Ending;
 pub(crate) use config::within;
+use connection::Usage;
 use directory::Tables;
 use mailbox::{Mail, Mailbox};
 use worker::Worker;
@@ -197,8 +198,9 @@ impl Shared {
     }
 
     /// Each thread's share of [`Limits::memory`], for each of its two purposes.
-    fn allowance(&self) -> usize {
-        self.limits.memory / self.mailboxes.len() / 2
+    fn allowance(&self) -> Usage {
+        let quarter = self.limits.memory / self.mailboxes.len() / 4;
+        Usage { sink: quarter, peer: 3 * quarter }
     }
 
     fn stop(&self, by: Instant) {

@@ -277,26 +277,26 @@ impl<S: Sink> Worker<S> {
     /// each visits every connection.
     fn limit_memory(&mut self) {
         let allowance = self.shared.allowance();
-        if self.roster.usage().peer > allowance {
+        if self.roster.usage().peer > allowance.peer {
             let (now, rules) = (self.intake.now, self.shared.rules);
             let mut holders: Vec<_> = (self.roster.iter().filter(|open| open.charged.peer > 0))
                 .map(|open| (open.session.poll_deadline(&rules), open.token))
                 .collect();
             holders.sort_by_key(|(due, _)| due.map_or(Millis::MAX, |due| due.since(now)));
             for (_, token) in holders {
-                if self.roster.usage().peer > allowance / 4 * 3
+                if self.roster.usage().peer > allowance.peer / 4 * 3
                     && let Some(peer) = self.close(token, true)
                 {
                     self.intake.stats.evicted += 1;
                     warn_throttled!(
                         self.closures,
                         "closed the connection from {peer}: unfinished frames and unread replies \
-                         have used up their half of the memory limit"
+                         have used up their part of the memory limit"
                     );
                 }
             }
         }
-        let line = if self.throttled { allowance / 2 } else { allowance };
+        let line = if self.throttled { allowance.sink / 2 } else { allowance.sink };
         if self.throttled != (self.roster.usage().sink > line) {
             self.throttled = !self.throttled;
             self.roster.touch_each(|_| {});

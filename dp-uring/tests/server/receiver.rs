@@ -1,13 +1,14 @@
 //! The in-process receiver.
 
+use std::io::Write;
 use std::net::IpAddr;
 use std::thread;
 use std::time::Duration;
 
 use dp_proto::Code;
-use dp_uring::Io;
 use dp_uring::receiver::{Batch, Count, Queue, Queues, Receiver, RecvError, Status};
 use dp_uring::server::Config;
+use dp_uring::{Io, Route, Sender};
 
 use crate::client::{Client, DP, compressed, frame, prefixed, snappy};
 use crate::rig::{PATIENCE, config, wait_until};
@@ -41,12 +42,14 @@ on_both!(
     the_ack_goes_out_when_the_consumer_has_finished,
     keys_and_streams_get_a_queue_in_turn_and_keep_it,
     a_full_queue_pauses_only_the_connections_that_feed_it,
+    floods_into_a_stuck_queue_leave_the_others_running,
     a_reused_buffer_shows_only_its_own_records,
     it_receives_without_blocking_and_from_a_task,
     close_wakes_every_waiter,
     close_lets_consumers_finish_what_is_queued,
     what_is_left_at_the_end_is_never_acknowledged,
     it_counts_by_peer_and_by_queue,
+    our_sender_sends_a_dropped_batch_again_and_keeps_its_order,
     each_stream_keeps_its_order_through_tiny_queues,
 );
 
@@ -99,6 +102,23 @@ fn a_full_queue_pauses_only_the_connections_that_feed_it(io: Io) {
             assert_eq!(busy.reply().outcome(), (uniq, None));
         }
     }
+}
+
+fn floods_into_a_stuck_queue_leave_the_others_running(io: Io) {
+    let mut config = Config { threads: 1, ..config(io) };
+    config.limits.memory = 32 << 20;
+    let receiver = Receiver::start(config, queues(2)).unwrap();
+    let flood = frame(DP, "stuck", 0, &[0; 60_000]).repeat(100);
+    thread::scope(|scope| {
+        for _ in 0..16 {
+            let (mut client, flood) = (Client::connect(receiver.local_addr()), &flood);
+            scope.spawn(move || client.0.write_all(flood).map(|()| client.next()));
+        }
+        wait_until(|| receiver.stats().server.stalled == 16);
+        Client::connect(receiver.local_addr()).send(&frame(DP, "free", 0, b"passes"));
+        assert_eq!(consume(next(&receiver.queues()[1])), [b"passes"]);
+        receiver.close(Duration::ZERO).unwrap();
+    });
 }
 
 fn a_reused_buffer_shows_only_its_own_records(io: Io) {
@@ -189,6 +209,22 @@ fn it_counts_by_peer_and_by_queue(io: Io) {
     let stats = receiver.stats();
     assert_eq!(stats.enqueued, [(peer(1), count(2, 6)), (peer(2), count(1, 1))].into());
     assert_eq!((stats.dequeued, stats.pending), (count(1, 3), vec![count(1, 3), count(1, 1)]));
+}
+
+fn our_sender_sends_a_dropped_batch_again_and_keeps_its_order(io: Io) {
+    let receiver = Receiver::start(config(io), queues(1)).unwrap();
+    let sender = Sender::start(dp_uring::Config::to(&receiver.local_addr().to_string())).unwrap();
+    let producer = sender.producer(Route::new("g", "s").ordered()).unwrap();
+    let sent: Vec<_> = (0..5000).map(|number| format!("{number:0100}").into_bytes()).collect();
+    sent.iter().for_each(|record| producer.send(record).unwrap());
+
+    let mut received = consume(next(&receiver.queues()[0]));
+    drop(next(&receiver.queues()[0]));
+    while received.len() < sent.len() {
+        received.extend(consume(next(&receiver.queues()[0])));
+    }
+    sender.close(PATIENCE).unwrap();
+    assert!(received == sent);
 }
 
 fn each_stream_keeps_its_order_through_tiny_queues(io: Io) {

@@ -1,6 +1,7 @@
 //! What happens under a producer's lock: filling its open batch, and passing batches on in order.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use dp_core::Instant;
 use dp_core::sender::{Envelope, Filling, Format, Limits, Order, Submission};
@@ -44,7 +45,7 @@ pub(super) struct Plan {
 
 impl State {
     /// The whole of sending, for all but one record a batch. `None` calls for [`Self::reopen`].
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(
         &mut self,
         handle: &Arc<Handle>,
@@ -86,9 +87,10 @@ impl State {
         };
         self.open = Some(Open::new(handle, limits, lease));
         let receipt = self.push(handle, record, tracked);
-        if let Some(due) = self.due().filter(|_| !self.watched) {
-            self.watched = true;
-            if !handle.mailbox.post(Command::Watch(due, handle.clone())) {
+        if let Some(due) = self.due() {
+            handle.due.store(due.0, Relaxed);
+            let unwatched = !std::mem::replace(&mut self.watched, true);
+            if unwatched && !handle.mailbox.post(Command::Watch(due, handle.clone())) {
                 self.seal(handle);
             }
         }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use dp_core::sender::Sender;
 use dp_core::{Instant, Millis};
@@ -36,6 +37,12 @@ impl Lingering {
             else {
                 break;
             };
+            // A busy producer has moved on to another batch, and is left alone.
+            let due = Instant(handle.due.load(Relaxed));
+            if !crowded && !now.has_reached(due) {
+                self.add(due, handle);
+                continue;
+            }
             // Whoever holds the lock may be compressing, which this thread must not wait for.
             let again = handle.state.try_lock().map_or(Some(now + 1), |mut state| {
                 let again = match state.due().zip(state.opened()) {

@@ -1,7 +1,7 @@
 //! How other threads reach an I/O thread.
 //!
 //! Waking a thread costs as much as compressing a hundred records. So an I/O thread that has just
-//! had mail *dozes*: it promises to look again within [`DOZE`], and is not woken for batches that
+//! had mail *dozes*: it promises to look again within half the linger, and is not woken for batches that
 //! nobody is waiting on. A busy sender thus moves many batches for each wake-up, and a quiet one
 //! moves each at once.
 
@@ -20,9 +20,11 @@ use super::producer::Handle;
 use super::receipt::Promise;
 use super::seal::Sealed;
 
-const DOZE: Duration = Duration::from_millis(1);
-/// So many commands end a doze.
-const CROWD: usize = 64;
+const LONGEST_DOZE: Duration = Duration::from_millis(4);
+/// So many bytes end a doze. More would leave the cache before they were written.
+const CROWD: usize = 512 << 10;
+/// What each command counts for at least.
+const COMMAND_WEIGHT: usize = 4 << 10;
 
 pub(super) enum Command {
     Send(Sealed),
@@ -42,6 +44,7 @@ pub(super) struct Mailbox {
     mail: Mutex<Mail>,
     /// Whether mail is waiting on a doze.
     held: AtomicBool,
+    doze: Duration,
     waker: Waker,
     process: Process,
 }
@@ -50,15 +53,17 @@ pub(super) struct Mailbox {
 struct Mail {
     /// Bounded by the pool for batches, and by the number of callers for the rest.
     commands: Vec<Command>,
+    weight: usize,
     urgent: bool,
     doze: Option<Instant>,
     shut: bool,
 }
 
 impl Mailbox {
-    pub(super) fn new(waker: Waker) -> Arc<Self> {
+    pub(super) fn new(waker: Waker, linger: Duration) -> Arc<Self> {
         let (mail, held) = Default::default();
-        Arc::new(Self { mail, held, waker, process: Process::current() })
+        let doze = LONGEST_DOZE.min(linger / 2);
+        Arc::new(Self { mail, held, doze, waker, process: Process::current() })
     }
 
     pub(super) fn is_forked(&self) -> bool {
@@ -77,8 +82,10 @@ impl Mailbox {
             return Some(command);
         }
         let can_wait = matches!(command, Command::Send(_) | Command::Watch(..));
+        let len = if let Command::Send(sealed) = &command { sealed.len } else { 0 };
+        mail.weight += len.max(COMMAND_WEIGHT);
         mail.commands.push(command);
-        if can_wait && mail.doze.is_some() && mail.commands.len() < CROWD {
+        if can_wait && mail.doze.is_some() && mail.weight < CROWD {
             self.held.store(true, Relaxed);
         } else if !mem::replace(&mut mail.urgent, true) {
             drop(mail);
@@ -107,7 +114,8 @@ impl Mailbox {
         if mem::take(&mut mail.urgent) || force || mail.doze.is_none_or(|until| now >= until) {
             mem::swap(&mut mail.commands, into);
             self.held.store(false, Relaxed);
-            mail.doze = (!into.is_empty()).then(|| now + DOZE);
+            mail.weight = 0;
+            mail.doze = (!into.is_empty() && !self.doze.is_zero()).then(|| now + self.doze);
         }
         mail.doze
     }

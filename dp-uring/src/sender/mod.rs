@@ -5,6 +5,7 @@
 
 mod batch;
 mod batches;
+mod biased;
 mod config;
 mod discovery;
 mod engine;
@@ -32,12 +33,12 @@ mod threads;
 mod tokio_driver;
 mod wait;
 
-use std::collections::HashMap;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{fmt, mem};
 
+use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::registry::Registry;
 use tokio::sync::oneshot;
@@ -106,20 +107,20 @@ impl Sender {
     /// Queues a record as [`Producer::send`] does, through a producer that all callers share.
     pub fn send(&self, group: &str, stream: &str, record: &[u8]) -> Result<(), SendError> {
         self.shared.check_open()?;
-        let find = |streams: &HashMap<String, Producer>| Some(streams.get(stream)?.0.clone());
-        let known = self.producers.read().get(group).and_then(find);
+        let groups = self.producers.read();
+        let known = match groups.get(group).and_then(|streams| streams.get(stream)) {
+            Some(producer) if producer.0.try_append(record, false)?.is_some() => return Ok(()),
+            known => known.map(|producer| producer.0.clone()),
+        };
+        // Waiting for room must not keep other callers from adding a stream.
+        drop(groups);
         let handle = match known {
             Some(handle) => handle,
             None => {
                 let new = self.producer(Route::new(group, stream))?;
                 let mut groups = self.producers.write();
-                groups
-                    .entry(group.into())
-                    .or_default()
-                    .entry(stream.into())
-                    .or_insert(new)
-                    .0
-                    .clone()
+                let streams = groups.entry(group.into()).or_default();
+                streams.entry(stream.into()).or_insert(new).0.clone()
             }
         };
         Producer(handle).send(record)

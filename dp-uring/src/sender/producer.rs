@@ -2,13 +2,13 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use dp_core::sender::Format;
 use dp_proto::AckMode;
-use parking_lot::Mutex;
 
+use super::biased::{Biased, Guard};
 use super::filling::State;
 use super::fork::Process;
 use super::mailbox::Mailbox;
@@ -26,7 +26,9 @@ pub struct Producer(pub(super) Arc<Handle>);
 
 /// A producer, as the I/O thread sees it too.
 pub(super) struct Handle {
-    pub(super) state: Mutex<State>,
+    pub(super) state: Biased<State>,
+    /// When the latest batch to be opened is due, for a look without the lock.
+    pub(super) due: AtomicU32,
     process: Process,
     /// Callers of an ordered route that are waiting for room. Newcomers queue behind them.
     queued: AtomicUsize,
@@ -61,7 +63,8 @@ impl Producer {
         let (lane, share) = shared.lanes.lock().of(&route, &shared.pool);
         let threads = shared.mailboxes.len() as u32;
         let handle = Arc::new(Handle {
-            state: Mutex::default(),
+            state: Biased::default(),
+            due: AtomicU32::new(0),
             process: shared.process,
             queued: AtomicUsize::new(0),
             turn: tokio::sync::Mutex::new(()),
@@ -188,7 +191,7 @@ impl Producer {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn append(
         &self,
         record: &[u8],
@@ -219,17 +222,17 @@ impl Handle {
     }
 
     /// The state, unless earlier callers are waiting for their turn.
-    #[inline]
-    fn lock_if_first(&self) -> Result<Option<parking_lot::MutexGuard<'_, State>>, SendError> {
+    #[inline(always)]
+    fn lock_if_first(&self) -> Result<Option<Guard<'_, State>>, SendError> {
         if self.process.is_forked() {
             return Err(SendError::Forked);
         }
-        Ok(self.is_first().then(|| self.state.lock()))
+        Ok(if self.is_first() { Some(self.state.lock()) } else { None })
     }
 
     /// Appends a record, or gives `None` if that needs waiting.
-    #[inline]
-    fn try_append(
+    #[inline(always)]
+    pub(super) fn try_append(
         self: &Arc<Self>,
         record: &[u8],
         tracked: bool,

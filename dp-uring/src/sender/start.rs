@@ -51,7 +51,7 @@ impl Prepared {
             process: Process::current(),
             started: Instant::now(),
             pool: Pool::new(config.memory),
-            mailboxes: wakers.into_iter().map(Mailbox::new).collect(),
+            mailboxes: wakers.into_iter().map(|waker| Mailbox::new(waker, config.linger)).collect(),
             counters: Counters::new(),
             closed: false.into(),
             max_packet: AtomicUsize::new(usize::MAX),

@@ -1,5 +1,6 @@
 //! One module per command, each with its `Args` and a `run` that takes them.
 
+mod bench;
 mod check;
 mod completions;
 mod forward;
@@ -26,6 +27,8 @@ pub(crate) enum Command {
     /// List and replay what Kafka or the relay's upstream refused
     #[command(subcommand)]
     Forward(forward::Action),
+    /// Send made-up records, and report the rate and the latency
+    Bench(Box<bench::Args>),
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
@@ -40,6 +43,7 @@ impl Command {
             Self::Check(args) => check::run(args),
             Self::Status(args) => status::run(args),
             Self::Forward(action) => forward::run(action),
+            Self::Bench(args) => bench::run(*args),
             Self::Completions(args) => completions::run(args),
         }
     }

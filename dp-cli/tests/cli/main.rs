@@ -2,6 +2,7 @@
 
 mod admin;
 mod basics;
+mod bench;
 mod config;
 #[allow(dead_code)]
 mod forward;

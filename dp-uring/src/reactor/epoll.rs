@@ -159,12 +159,12 @@ impl Backend for Epoll {
     }
 
     fn send(&mut self, token: Token, bytes: Vec<u8>) {
-        match self.connections.get(token) {
-            Some(open) if open.link != Link::Connecting && open.outgoing.is_none() => {
-                open.outgoing = Some(Outgoing { bytes, written: 0 });
-                open.write(token, &mut self.finished);
-            }
-            _ => self.finished.push_back(Event::Released(bytes)),
+        if let Some(open) = self.connections.get(token)
+            && open.link != Link::Connecting
+            && open.outgoing.is_none()
+        {
+            open.outgoing = Some(Outgoing { bytes, written: 0 });
+            open.write(token, &mut self.finished);
         }
     }
 
@@ -181,7 +181,6 @@ impl Backend for Epoll {
         // Closing alone would leave it registered while a forked child holds the descriptor.
         let _ = self.poll.registry().deregister(&mut SourceFd(&connection.stream.as_raw_fd()));
         farewell.say(connection.stream);
-        self.finished.extend(connection.outgoing.map(|unsent| Event::Released(unsent.bytes)));
     }
 
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
@@ -210,10 +209,7 @@ impl Backend for Epoll {
     fn next_event(&mut self) -> Option<Event> {
         while let Some(event) = self.finished.pop_front() {
             match event {
-                Event::Sent(token, bytes) if self.connections.get(token).is_none() => {
-                    return Some(Event::Released(bytes));
-                }
-                Event::Connected(token) | Event::Failed(token, _)
+                Event::Sent(token, _) | Event::Connected(token) | Event::Failed(token, _)
                     if self.connections.get(token).is_none() => {}
                 event => return Some(event),
             }
@@ -251,10 +247,7 @@ impl Connection {
                     self.outgoing = Some(outgoing);
                     return;
                 }
-                Err(error) => {
-                    return finished
-                        .extend([Event::Failed(token, error), Event::Released(outgoing.bytes)]);
-                }
+                Err(error) => return finished.push_back(Event::Failed(token, error)),
             }
         }
         finished.push_back(Event::Sent(token, outgoing.bytes));

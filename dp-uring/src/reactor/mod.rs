@@ -81,9 +81,6 @@ pub(crate) enum Event {
     Received(Token, Chunk),
     /// All of the buffer was written. It comes back unchanged.
     Sent(Token, Vec<u8>),
-    /// The buffer of a send that failed or was closed on. Part or all of it may have been written.
-    /// Every send ends in exactly one `Sent` or `Released`.
-    Released(Vec<u8>),
     /// The peer will send no more. Sending may go on; the owner closes the connection.
     Ended(Token),
     /// Connecting, receiving or sending failed. The owner closes the connection.
@@ -163,7 +160,7 @@ impl Reactor {
     }
 
     /// Writes all of `bytes`. One send at a time, and none before the connection is up: otherwise,
-    /// as on a closed token, the buffer is [`Event::Released`] unwritten.
+    /// as on a closed token, the buffer is dropped unwritten.
     pub(crate) fn send(&mut self, token: Token, bytes: Vec<u8>) {
         self.backend.send(token, bytes);
     }

@@ -24,7 +24,7 @@ on_both!(
     many_connections_share_few_buffers,
     a_paused_connection_loses_nothing,
     a_pause_takes_hold_within_a_share,
-    close_releases_a_stuck_send_and_reports_nothing_more,
+    close_abandons_a_stuck_send_and_reports_nothing_more,
     reset_is_seen_as_an_error,
     drop_closes_everything,
     an_idle_wait_sleeps_until_woken,
@@ -182,21 +182,20 @@ fn pause_after_each_read(mut reactor: Reactor) {
     assert!(received == pattern(8 << 20));
 }
 
-fn close_releases_a_stuck_send_and_reports_nothing_more(io: Io) {
+fn close_abandons_a_stuck_send_and_reports_nothing_more(io: Io) {
     let mut reactor = open(io);
     let (token, mut peer) = connected(&mut reactor);
     reactor.send(token, vec![0; 64 << 20]);
     assert_quiet(&mut reactor);
     peer.write_all(b"late").unwrap();
     reactor.close(token);
-    assert!(matches!(next(&mut reactor), Event::Released(bytes) if bytes.len() == 64 << 20));
     assert_quiet(&mut reactor);
 
     let (successor, _peer) = connected(&mut reactor);
     assert_eq!(successor.index(), token.index());
     reactor.send(token, b"stale".to_vec());
     reactor.close(token);
-    assert!(matches!(next(&mut reactor), Event::Released(bytes) if bytes == b"stale"));
+    assert_quiet(&mut reactor);
     reactor.send(successor, b"fresh".to_vec());
     assert!(matches!(next(&mut reactor), Event::Sent(sent, _) if sent == successor));
 }

@@ -40,7 +40,6 @@ pub(super) struct Uring {
     /// many busy connections most would fail for lack of one, turn after turn.
     hungry: VecDeque<Token>,
     pub(super) reach: Reach,
-    released: Vec<Vec<u8>>,
     listener: Option<TcpListener>,
     listening: bool,
     accepting: bool,
@@ -106,7 +105,6 @@ impl Uring {
             connections: ManuallyDrop::new(Table::new()),
             hungry: VecDeque::new(),
             reach: Reach::Pool,
-            released: Vec::new(),
             listener: None,
             listening: false,
             accepting: false,
@@ -204,9 +202,7 @@ impl Uring {
                             (result, _) => connection.complete_empty_receive(token, result),
                         }
                     }
-                    SEND => {
-                        connection.complete_send(token, result, &mut self.queue, &mut self.released)
-                    }
+                    SEND => connection.complete_send(token, result, &mut self.queue),
                     _ => Some(connection.complete_connect(token, result)),
                 };
                 connection.queue_receive(token, &mut self.hungry);
@@ -288,12 +284,12 @@ impl Backend for Uring {
     }
 
     fn send(&mut self, token: Token, bytes: Vec<u8>) {
-        match self.connections.get(token).filter(|open| open.closed.is_none()) {
-            Some(open) if open.link != Link::Connecting && open.outgoing.is_none() => {
-                let outgoing = open.outgoing.insert(Outgoing { bytes, written: 0 });
-                self.queue.send(token, &open.stream, outgoing.rest());
-            }
-            _ => self.released.push(bytes),
+        if let Some(open) = self.connections.get(token).filter(|open| open.closed.is_none())
+            && open.link != Link::Connecting
+            && open.outgoing.is_none()
+        {
+            let outgoing = open.outgoing.insert(Outgoing { bytes, written: 0 });
+            self.queue.send(token, &open.stream, outgoing.rest());
         }
     }
 
@@ -327,15 +323,11 @@ impl Backend for Uring {
 
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
         self.start_receives();
-        let busy = !self.hungry.is_empty() || !self.released.is_empty();
-        self.enter(if busy { Some(Duration::ZERO) } else { timeout })
+        self.enter(if self.hungry.is_empty() { timeout } else { Some(Duration::ZERO) })
     }
 
     fn next_event(&mut self) -> Option<Event> {
         loop {
-            if let Some(bytes) = self.released.pop() {
-                return Some(Event::Released(bytes));
-            }
             let completion = self.ring.completion().next()?;
             if let Some(event) = self.complete(&completion) {
                 return Some(event);
@@ -404,7 +396,6 @@ impl Connection {
         token: Token,
         result: io::Result<usize>,
         queue: &mut Queue,
-        released: &mut Vec<Vec<u8>>,
     ) -> Option<Event> {
         let mut outgoing = self.outgoing.take()?;
         match result {
@@ -416,10 +407,7 @@ impl Connection {
                 queue.send(token, &self.stream, self.outgoing.insert(outgoing).rest());
                 None
             }
-            result => {
-                released.push(outgoing.bytes);
-                result.err().map(|error| Event::Failed(token, error))
-            }
+            result => result.err().map(|error| Event::Failed(token, error)),
         }
     }
 }

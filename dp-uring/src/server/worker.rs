@@ -211,7 +211,7 @@ impl<S: Sink> Worker<S> {
             Event::AcceptFailed(error) => {
                 self.door.handle_error(&error, self.intake.now, &mut self.intake.stats);
             }
-            Event::Connected(_) | Event::Released(_) => {}
+            Event::Connected(_) => {}
         }
     }
 

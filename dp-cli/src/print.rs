@@ -1,6 +1,7 @@
 //! Records as `dp read` and `dp consume` print them.
 
 use std::io::{self, Write};
+use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dp_proto::{Attrs, Record};
@@ -61,7 +62,7 @@ impl<W: Write> Printer<W> {
         records: impl IntoIterator<Item = Record<'a>>,
     ) -> io::Result<()> {
         if self.format == Format::Json {
-            self.start_json(batch)?;
+            self.start_json(batch);
         }
         for (record, offset) in records.into_iter().zip(batch.offset..) {
             match self.format {
@@ -82,18 +83,18 @@ impl<W: Write> Printer<W> {
         self.out.flush()
     }
 
-    fn start_json(&mut self, batch: &Batch<'_>) -> io::Result<()> {
+    fn start_json(&mut self, batch: &Batch<'_>) {
         let Self { before, after, .. } = self;
         before.clear();
         before.extend_from_slice(b"{\"group\":");
-        put_text(before, batch.group.as_bytes())?;
+        put_text(before, batch.group.as_bytes());
         before.extend_from_slice(b",\"stream\":");
-        put_text(before, batch.stream.as_bytes())?;
+        put_text(before, batch.stream.as_bytes());
         before.extend_from_slice(b",\"partition\":");
         put_number(before, batch.partition.into());
         before.extend_from_slice(b",\"offset\":");
         after.clear();
-        put_time_and_attrs(after, batch.time_ms, batch.attrs.pairs())
+        put_time_and_attrs(after, batch.time_ms, batch.attrs.pairs());
     }
 
     #[inline]
@@ -107,11 +108,11 @@ impl<W: Write> Printer<W> {
             // A map, because a record's attributes were never checked for repeated keys.
             let merged: std::collections::BTreeMap<_, _> =
                 batch.attrs.pairs().chain(record.attrs.pairs()).collect();
-            put_time_and_attrs(out, batch.time_ms, merged.into_iter())?;
+            put_time_and_attrs(out, batch.time_ms, merged.into_iter());
         }
         if record.data.is_ascii() || str::from_utf8(record.data).is_ok() {
             out.extend_from_slice(b",\"record\":");
-            put_text(out, record.data)?;
+            put_text(out, record.data);
         } else {
             write!(out, ",\"record_base64\":\"{}\"", BASE64_STANDARD.encode(record.data))?;
         }
@@ -124,18 +125,17 @@ fn put_time_and_attrs<'a>(
     out: &mut Vec<u8>,
     time_ms: u64,
     pairs: impl Iterator<Item = (&'a [u8], &'a [u8])>,
-) -> io::Result<()> {
+) {
     out.extend_from_slice(b",\"time_ms\":");
     put_number(out, time_ms);
     out.extend_from_slice(b",\"attrs\":{");
     for (number, (key, value)) in pairs.enumerate() {
         out.extend((number > 0).then_some(b','));
-        put_text(out, key)?;
+        put_lossy(out, key);
         out.push(b':');
-        put_text(out, value)?;
+        put_lossy(out, value);
     }
     out.push(b'}');
-    Ok(())
 }
 
 #[inline]
@@ -143,18 +143,51 @@ fn put_number(out: &mut Vec<u8>, number: u64) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
+/// Attributes that are not UTF-8 get replacement characters.
+fn put_lossy(out: &mut Vec<u8>, text: &[u8]) {
+    match text.is_ascii() {
+        true => put_text(out, text),
+        false => put_text(out, String::from_utf8_lossy(text).as_bytes()),
+    }
+}
+
+/// Writes UTF-8 as a JSON string. `serde_json` branches at each escape, which makes it five times
+/// slower on records that are JSON themselves.
 #[inline]
-fn put_text(out: &mut Vec<u8>, text: &[u8]) -> io::Result<()> {
+fn put_text(out: &mut Vec<u8>, text: &[u8]) {
+    out.push(b'"');
     // No early exit, so that the compiler checks many bytes at once. Most text needs no escapes.
-    let special = |byte: u8| (byte.cast_signed() < 0x20) | (byte == b'"') | (byte == b'\\');
+    let special = |byte: u8| (byte < 0x20) | (byte == b'"') | (byte == b'\\');
     if text.iter().fold(false, |found, &byte| found | special(byte)) {
-        return Ok(serde_json::to_writer(out, &String::from_utf8_lossy(text))?);
+        let (escapes, mut escaped) = (&*ESCAPES, [0; 256 + 8]);
+        for piece in text.chunks(255 / 6) {
+            let mut len = 0_u8;
+            for &byte in piece {
+                let escape = escapes[usize::from(byte)];
+                escaped[usize::from(len)..][..8].copy_from_slice(&escape);
+                len += escape[7];
+            }
+            out.extend_from_slice(&escaped[..len.into()]);
+        }
+    } else {
+        out.extend_from_slice(text);
     }
     out.push(b'"');
-    out.extend_from_slice(text);
-    out.push(b'"');
-    Ok(())
 }
+
+/// What stands for each byte in a JSON string: at most six bytes, and in the last place how many.
+static ESCAPES: LazyLock<[[u8; 8]; 256]> = LazyLock::new(|| {
+    std::array::from_fn(|byte| {
+        let mut escape = [byte as u8, 0, 0, 0, 0, 0, 0, 1];
+        if escape[0].is_ascii() {
+            let quoted = serde_json::json!(char::from(escape[0])).to_string();
+            let text = &quoted.as_bytes()[1..quoted.len() - 1];
+            escape[..text.len()].copy_from_slice(text);
+            escape[7] = text.len() as u8;
+        }
+        escape
+    })
+});
 
 /// Standard output without the line buffer, which would split each write in two.
 pub(crate) fn stdout() -> io::Result<std::fs::File> {
@@ -169,4 +202,20 @@ pub(crate) fn check_stdout() -> io::Result<()> {
     let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
     let closed = poll(&mut watched, Some(&Timespec::default())) == Ok(1);
     if closed { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_is_escaped_as_serde_json_does_it() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for last in ['\x01', '\x7f', '\u{800}'].repeat(100) {
+            let text: String = (0..random.usize(..200)).map(|_| random.char(..=last)).collect();
+            let mut out = Vec::new();
+            put_text(&mut out, text.as_bytes());
+            assert_eq!(out, serde_json::to_vec(&text).unwrap());
+        }
+    }
 }

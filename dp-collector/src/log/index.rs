@@ -182,9 +182,12 @@ impl Index {
 
     /// Every channel's track, without runs.
     pub(super) fn tracks(&self) -> io::Result<HashMap<u128, Track>> {
+        Ok(self.rows()?.into_iter().map(|row| (row.digest, row.track)).collect())
+    }
+
+    pub(super) fn rows(&self) -> io::Result<Vec<Row>> {
         let bytes = self.read(HEADER as u64, ROW * self.rows)?;
-        let rows = bytes.chunks_exact(ROW).map(|row| Row::decode(row).ok_or_else(damaged));
-        rows.map(|row| row.map(|row| (row.digest, row.track))).collect()
+        bytes.chunks_exact(ROW).map(|row| Row::decode(row).ok_or_else(damaged)).collect()
     }
 
     fn read(&self, at: u64, len: usize) -> io::Result<Vec<u8>> {

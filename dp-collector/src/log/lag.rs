@@ -1,8 +1,9 @@
 //! Turning a position into offsets, so that a forwarder's lag can be told stream by stream.
 
+use std::collections::HashMap;
 use std::io;
 
-use super::index::{Index, Track};
+use super::index::{Index, Row, Track};
 use super::scan::READ_AHEAD;
 use super::{Item, Log};
 
@@ -42,11 +43,14 @@ fn by_runs(log: &Log, position: u64) -> io::Result<Vec<u64>> {
         let digests: Vec<_> = view.channels.iter().map(|state| state.digest).collect();
         drop(view);
         let look = |index: &Index| {
-            let offset = |&digest| Ok(passed(&index.track(index.find(digest)?)?, base));
-            digests.iter().map(offset).collect()
+            let offset = |row: Row| Ok((row.digest, passed(&index.track(row)?, base)));
+            index.rows()?.into_iter().map(offset).collect::<io::Result<HashMap<_, _>>>()
         };
         if let Some(offsets) = log.shared().with_index(base, look)? {
-            return Ok(offsets);
+            return Ok(digests
+                .iter()
+                .map(|digest| offsets.get(digest).map_or(0, |&at| at))
+                .collect());
         }
     }
 }

@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::Instant;
 
+use super::channel::Channel;
 use super::checkpoints::Hold;
 use super::head::Head;
 use super::index::Track;
@@ -55,7 +56,7 @@ pub(super) fn recover(
     let first = bases.partition_point(|&base| base <= view.end).saturating_sub(1);
     // Marks are taken only from entries that can still be read.
     marks.forget_from(bases[first]);
-    let mut damaged = false;
+    let (mut damaged, mut channel) = (false, Channel::new("", "", 0));
     for (number, &base) in bases.iter().enumerate().skip(first) {
         if base != saved_base {
             view.start_next_segment();
@@ -70,7 +71,7 @@ pub(super) fn recover(
         view.end = base;
         loop {
             match scanner.step(limit)? {
-                Step::Entry => replay(&scanner, &mut view, &mut marks)?,
+                Step::Entry => replay(&scanner, &mut channel, &mut view, &mut marks)?,
                 Step::Damage(range) if is_unfinished(&range, acknowledged, limit) => {
                     let damage = Damage::in_segment(dir, base, &(range.start..limit));
                     tracing::warn!("{damage}; cut off as a write that never finished");
@@ -104,12 +105,20 @@ pub(super) fn is_unfinished(damage: &Range<u64>, acknowledged: Option<u64>, limi
     acknowledged.map_or(damage.end == limit, |end| damage.start >= end)
 }
 
-fn replay(scanner: &Scanner, view: &mut View, marks: &mut Marks) -> io::Result<()> {
+/// `channel` is reused, as a segment can hold half a million entries.
+fn replay(
+    scanner: &Scanner,
+    channel: &mut Channel,
+    view: &mut View,
+    marks: &mut Marks,
+) -> io::Result<()> {
     let entry = scanner.entry()?;
-    let channel = entry.channel();
-    let id = match view.id(&channel) {
+    entry.group.clone_into(&mut channel.group);
+    entry.stream.clone_into(&mut channel.stream);
+    channel.partition = entry.partition;
+    let id = match view.id(channel) {
         Some(id) => id,
-        None => view.add_channel(channel, Track::starting_with(&entry, scanner.base)),
+        None => view.add_channel(entry.channel(), Track::starting_with(&entry, scanner.base)),
     };
     view.add_entry(id, &entry, scanner.base);
     view.end = entry.end();

@@ -104,7 +104,12 @@ impl Writer {
                 }
             }
             if last {
-                return self.settle().and_then(|()| self.save_state());
+                self.settle()?;
+                // All is stored, so a full disk does not make this stop a failure.
+                if let Err(error) = self.save_state() {
+                    tracing::warn!("{error}; the next start recovers as after a crash");
+                }
+                return Ok(());
             }
         }
     }

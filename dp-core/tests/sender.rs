@@ -177,6 +177,15 @@ fn a_lost_reply_costs_a_resend_and_silence_costs_the_connection() {
 }
 
 #[test]
+fn silence_costs_the_connection_after_weeks_without_data_too() {
+    let mut d = Driver::new(1, Config { heartbeat_interval: None, ..Config::DEFAULT });
+    (0..3).for_each(|_| _ = d.run(dp_core::MAX_MILLIS));
+    d.submit(1, PLAIN);
+    d.run(10_000);
+    assert_eq!(d.closes, [CloseReason::Silent]);
+}
+
+#[test]
 fn only_a_large_frame_is_blamed_for_closes() {
     for (size, blamed) in [(60_000, false), (70_000, true)] {
         let mut d = Driver::new(1, Config::DEFAULT);

@@ -211,6 +211,10 @@ impl Sender<'_> {
         if !node.is_awaited() {
             node.since = now;
         }
+        // An answer from weeks ago would read as the future, and every frame as overtaken.
+        if node.in_flight == 0 {
+            node.answered = now;
+        }
         node.in_flight += 1;
         node.unwritten = node.unwritten.saturating_add(before.size);
         self.lane(before.lane).node = to;

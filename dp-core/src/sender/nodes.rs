@@ -48,6 +48,13 @@ impl Sender<'_> {
         }
     }
 
+    /// Whether [`shut_down`](Self::shut_down) would lose nothing. Once a batch has ended as only
+    /// `written`, heartbeats must be answered too: a reply that meets a closed socket resets the
+    /// connection, and with it the frames that the server has yet to read.
+    pub fn is_finished(&self, written: bool) -> bool {
+        self.pending == 0 && !(written && self.known().iter().any(Node::is_awaited))
+    }
+
     /// The connection that [`Action::Connect`] asked for is up.
     pub fn handle_connected(&mut self, now: Instant, conn: Conn) {
         if let Some(node) = self.current(conn).filter(|node| node.link == Link::Connecting) {
@@ -112,7 +119,7 @@ impl Sender<'_> {
             }
             Link::Closing(reason) => reason,
             Link::Connecting if due => CloseReason::ConnectTimeout,
-            Link::Draining if !node.has_frames() => CloseReason::Drained,
+            Link::Draining if !node.is_awaited() => CloseReason::Drained,
             Link::Open | Link::Draining if due && node.is_awaited() => CloseReason::Silent,
             Link::Open if due || greet => {
                 (node.owes_heartbeat, node.since) = (true, now);

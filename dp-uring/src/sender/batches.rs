@@ -20,6 +20,8 @@ pub(super) struct Batches<'a> {
     /// How many batches have come, and how many of them have not ended.
     serial: u64,
     pending: usize,
+    /// Whether any has ended without an acknowledgement, as NO_ACK batches do.
+    pub(super) written: bool,
     flushes: Vec<Flush>,
     refusal_log: Throttle,
     failure_log: Throttle,
@@ -43,8 +45,8 @@ struct Flush {
 
 impl<'a> Batches<'a> {
     pub(super) fn new(shared: &'a Shared) -> Self {
-        let (entries, flushes, refusal_log, failure_log) = Default::default();
-        Self { shared, entries, serial: 0, pending: 0, flushes, refusal_log, failure_log }
+        let (entries, written, flushes, refusal_log, failure_log) = Default::default();
+        Self { shared, entries, serial: 0, pending: 0, written, flushes, refusal_log, failure_log }
     }
 
     pub(super) fn insert(&mut self, id: BatchId, sealed: Sealed, since: Instant) {
@@ -129,6 +131,7 @@ impl<'a> Batches<'a> {
                 Err(failure)
             }
             delivered => {
+                self.written |= delivered == core::Outcome::Written;
                 self.shared.counters.delivery_seconds.observe(since.elapsed().as_secs_f64());
                 Ok(Delivery { acknowledged: delivered == core::Outcome::Stored, mark })
             }

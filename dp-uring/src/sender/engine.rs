@@ -157,7 +157,8 @@ impl<'a> Engine<'a> {
             doze = self.read_mail(time, true);
         }
         self.act(net);
-        if self.close_at.is_some_and(|at| self.core.pending() == 0 || self.now.has_reached(at)) {
+        let is_over = |at| self.core.is_finished(self.batches.written) || self.now.has_reached(at);
+        if self.close_at.is_some_and(is_over) {
             self.core.shut_down();
             self.act(net);
             return Next::Stop;

@@ -34,7 +34,8 @@ pub struct Config {
     pub batch_records: u16,
     /// The largest frame for a batch, before compression. A larger record travels alone. 60 KiB.
     pub batch_bytes: usize,
-    /// How long a record waits for others to share its batch. 5 ms.
+    /// How long a record waits for others to share its batch; at most half of `delivery_timeout`.
+    /// 5 ms.
     pub linger: Duration,
     /// The memory for batches that have no outcome yet; at least 64 KiB. One stream can use three
     /// quarters of it, and one record a quarter. 32 MiB.

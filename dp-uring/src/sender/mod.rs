@@ -159,8 +159,8 @@ impl Sender {
         self.shared.counters.snapshot()
     }
 
-    /// Adds this sender's metrics, named `dp_sender_*`. Give each sender a sub-registry with a
-    /// label of its own.
+    /// Adds this sender's metrics, named `dp_sender_*`. Give each sender a registry of its own, or
+    /// a sub-registry with a prefix: labels alone would describe each metric twice on one page.
     pub fn register_metrics(&self, registry: &mut Registry) {
         self.shared.counters.register(registry);
     }

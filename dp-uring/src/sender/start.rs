@@ -25,8 +25,10 @@ pub(super) struct Prepared {
 
 impl Prepared {
     /// Blocks on discovery. There is one waker for each I/O thread.
-    pub(super) fn new(config: Config, wakers: Vec<Waker>) -> Result<Self, StartError> {
+    pub(super) fn new(mut config: Config, wakers: Vec<Waker>) -> Result<Self, StartError> {
         check(&config).map_err(StartError::Config)?;
+        // The deadline counts from a batch's first record, and must leave time to send it.
+        config.linger = config.delivery_timeout.map_or(config.linger, |t| config.linger.min(t / 2));
         let tls = config.tls.as_ref().map(Connector::new).transpose()?;
         let found = match discovery::first(&config) {
             Ok(found) => found,

@@ -3,6 +3,7 @@
 mod bench;
 mod check;
 mod completions;
+mod decode;
 mod forward;
 mod read;
 mod send;
@@ -29,6 +30,8 @@ pub(crate) enum Command {
     Forward(forward::Action),
     /// Send made-up records, and report the rate and the latency
     Bench(Box<bench::Args>),
+    /// Explain captured frames, raw or hex, field by field
+    Decode(decode::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
@@ -44,6 +47,7 @@ impl Command {
             Self::Status(args) => status::run(args),
             Self::Forward(action) => forward::run(action),
             Self::Bench(args) => bench::run(*args),
+            Self::Decode(args) => decode::run(args),
             Self::Completions(args) => completions::run(args),
         }
     }

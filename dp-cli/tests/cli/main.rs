@@ -4,6 +4,7 @@ mod admin;
 mod basics;
 mod bench;
 mod config;
+mod decode;
 #[allow(dead_code)]
 mod forward;
 mod harness;
@@ -12,4 +13,7 @@ mod pki;
 mod read;
 mod send;
 mod serve;
+#[path = "../../../dp-proto/tests/codec/vectors.rs"]
+#[expect(dead_code, reason = "shared with the codec's tests")]
+mod vectors;
 mod wire;

@@ -1,7 +1,10 @@
 //! What the fuzz targets share.
 
-/// Decompresses a snappy block, unless it is damaged or claims more than 64 KiB.
+/// The most that a block may claim to expand to.
+pub const MAX_EXPANDED: usize = 64 * 1024;
+
+/// Decompresses a snappy block with the `snap` crate, unless it is damaged or claims too much.
 pub fn expand(block: &[u8]) -> Option<Vec<u8>> {
-    snap::raw::decompress_len(block).ok().filter(|&len| len <= 64 * 1024)?;
+    snap::raw::decompress_len(block).ok().filter(|&len| len <= MAX_EXPANDED)?;
     snap::raw::Decoder::new().decompress_vec(block).ok()
 }

@@ -23,13 +23,29 @@ struct Input<'a> {
 
 #[derive(Arbitrary, Debug)]
 enum Harm<'a> {
-    Flip { at: u16, bits: u8 },
-    Overwrite { at: u16, bytes: &'a [u8] },
-    Zero { at: u16, len: u16 },
-    Cut { at: u16 },
+    Flip {
+        at: u16,
+        bits: u8,
+    },
+    Overwrite {
+        at: u16,
+        bytes: &'a [u8],
+    },
+    Zero {
+        at: u16,
+        len: u16,
+    },
+    Cut {
+        at: u16,
+    },
     Append(&'a [u8]),
     /// A misdirected write: a piece of another file lands here.
-    Copy { file: u8, from: u16, len: u16, at: u16 },
+    Copy {
+        file: u8,
+        from: u16,
+        len: u16,
+        at: u16,
+    },
     Delete,
 }
 

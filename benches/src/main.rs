@@ -2,10 +2,12 @@
 
 mod ack_server;
 mod cases;
+mod collector;
 mod delay;
 mod keys;
 mod lab;
 mod load;
+mod peers;
 mod process;
 mod records;
 

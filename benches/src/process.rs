@@ -39,14 +39,12 @@ impl Process {
 
     /// CPU seconds so far, of every thread. The kernel's io_uring workers are threads too.
     pub(crate) fn cpu(&self) -> Result<f64> {
-        seconds(ClockId::pid_cpu_clock_id(self.pid())?)
+        cpu_of(self.pid())
     }
 
     /// The most bytes that have been resident.
     pub(crate) fn peak_rss(&self) -> Result<u64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        Ok(line.context("it has ended")?.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
+        peak_rss_of(self.pid())
     }
 
     /// The next line of a piped standard output.
@@ -91,6 +89,16 @@ impl Drop for Process {
         _ = self.child.kill();
         _ = self.child.wait();
     }
+}
+
+pub(crate) fn cpu_of(pid: Pid) -> Result<f64> {
+    seconds(ClockId::pid_cpu_clock_id(pid)?)
+}
+
+pub(crate) fn peak_rss_of(pid: Pid) -> Result<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+    Ok(line.context("it has ended")?.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
 }
 
 /// CPU seconds of this process so far.

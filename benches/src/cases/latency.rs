@@ -13,7 +13,7 @@ use dp_uring::{Config, Io, Route, Sender};
 use crate::lab::Lab;
 use crate::process::own_cpu;
 
-const TRIPS: usize = 10_000;
+pub(super) const TRIPS: usize = 10_000;
 
 pub(super) fn round_trip(lab: &Lab) -> Result<()> {
     let mut server = lab.ack_server()?;
@@ -68,7 +68,7 @@ fn bare(mut socket: TcpStream, record: &[u8]) -> Result<[f64; 2]> {
 }
 
 /// The 50th and 99th, in microseconds.
-fn percentiles(mut trip: impl FnMut() -> Result<()>) -> Result<[f64; 2]> {
+pub(super) fn percentiles(mut trip: impl FnMut() -> Result<()>) -> Result<[f64; 2]> {
     let timed = |_| {
         let start = Instant::now();
         trip().map(|()| start.elapsed())

@@ -1,7 +1,9 @@
 //! The cases, and the programs that they start.
 
+mod forward;
 mod latency;
 mod log;
+mod peers;
 mod sender;
 mod server;
 
@@ -23,6 +25,13 @@ pub(crate) const CASES: &[(&str, Case)] = &[
     ("sender-delayed", sender::delayed),
     ("sender-round-trip", latency::round_trip),
     ("sender-idle", latency::idle),
+    ("peers-send", peers::senders),
+    ("peers-send-held-out", peers::senders_held_out),
+    ("peers-round-trip", peers::round_trip),
+    ("peers-collect", peers::collectors),
+    ("peers-kafka", peers::kafka),
+    ("http", forward::http),
+    ("relay", forward::relay),
     ("collect-small", server::small_frames),
     ("collect-large", server::large_frames),
     ("collect-corpora", server::corpora),
@@ -38,6 +47,7 @@ pub(crate) const CASES: &[(&str, Case)] = &[
 #[rustfmt::skip]
 pub(crate) const ROLES: &[(&str, Role)] = &[
     ("ack-server", ack_server::serve),
+    ("sdk", peers::sdk),
     ("delay", delay::relay),
     ("receiver", server::receive),
 ];

@@ -1,0 +1,42 @@
+//! A `dp serve` with every port open, and a data folder of its own.
+
+use std::net::SocketAddr;
+use std::process::Stdio;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::lab::Lab;
+use crate::process::Process;
+
+pub(crate) struct Collector<'a> {
+    pub(crate) process: Process,
+    pub(crate) listen: SocketAddr,
+    pub(crate) http: SocketAddr,
+    admin: SocketAddr,
+    lab: &'a Lab,
+    _data: TempDir,
+}
+
+impl<'a> Collector<'a> {
+    pub(crate) fn start(lab: &'a Lab, flags: &[&str]) -> Result<Self> {
+        let (data, mut command, any) = (lab.folder()?, lab.dp(), "127.0.0.1:0");
+        command.args(["serve", "--listen", any, "--http", any, "--admin", any]).args(flags);
+        command.arg("--data").arg(data.path()).env("DP_LOG", "warn").stdout(Stdio::piped());
+        let mut process = Process::start(&mut command)?;
+        let ready: Value = serde_json::from_str(&process.read_line()?)?;
+        let [listen, http, admin] = ["listen", "http", "admin"]
+            .map(|port| ready[port].as_str().unwrap_or_default().parse());
+        Ok(Self { process, listen: listen?, http: http?, admin: admin?, lab, _data: data })
+    }
+
+    /// How many records it has stored.
+    pub(crate) fn stored(&self) -> Result<u64> {
+        let mut command = self.lab.dp();
+        command.args(["status", "--format", "json", "--from", &self.admin.to_string()]);
+        let status: Value = serde_json::from_slice(&command.output()?.stdout)?;
+        let streams = status["streams"].as_array().context("no streams")?;
+        Ok(streams.iter().filter_map(|stream| stream["records"].as_u64()).sum())
+    }
+}

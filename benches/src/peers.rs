@@ -76,7 +76,6 @@ impl Sdk {
     pub(crate) fn go(flags: &str, corpus: &Path) -> Result<Self> {
         let mut command = peer("go_sdk");
         command.args(flags.split(' ')).arg(corpus).stderr(Stdio::null());
-        // It costs a third less CPU when its goroutines share a thread.
         Self::start(command.env("GOMAXPROCS", env::var("GOMAXPROCS").unwrap_or("1".into())))
     }
 

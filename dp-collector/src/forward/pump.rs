@@ -11,6 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{self, Instant, MissedTickBehavior};
 
 use super::aside;
+use super::progress::Progress;
 use super::source::Source;
 use super::status::Status;
 use super::target::{Boxed, Job, Reports};
@@ -205,15 +206,18 @@ impl Engine {
                 _ => self.pause = PAUSES.0,
             }
         }
-        self.fill(source, end)
+        let caught_up = self.fill(source, end);
+        self.target.poll();
+        source.advance(self.window.unfinished());
+        caught_up
     }
 
     fn fill(&mut self, source: &mut Source, end: u64) -> io::Result<bool> {
         // One round holds one era, so that the next cannot overtake it.
-        let (era, era_end) = source.progress.era(source.progress.position);
+        let (_, era_end) = source.progress.era(source.progress.position);
         while let Some(piece) = self.window.next_again() {
             match source.lookup.find(piece.position) {
-                Ok(Some(entry)) => self.send(&entry, piece, era),
+                Ok(Some(entry)) => self.send(&entry, piece, &source.progress),
                 Ok(None) => {}
                 Err(error) => self.window.fail(piece, error.into()),
             }
@@ -222,25 +226,23 @@ impl Engine {
             match source.reader.read()? {
                 Some(Item::Entry(entry)) => {
                     let piece = Piece { position: entry.position, records: 0..entry.count };
-                    self.send(&source.lookup.as_received(entry), piece, era);
+                    self.send(&source.lookup.as_received(entry), piece, &source.progress);
                 }
                 Some(Item::Gap(gap)) => {
                     tracing::error!("{} cannot forward everything: {gap}", self.name);
                     self.status.lost_bytes.inc_by(gap.range.end - gap.range.start);
                 }
-                None => {
-                    source.advance(self.window.unfinished());
-                    return Ok(self.window.takes_new());
-                }
+                None => return Ok(true),
             }
         }
-        source.advance(self.window.unfinished());
         Ok(false)
     }
 
     #[inline]
-    fn send(&mut self, entry: &Entry<'_>, piece: Piece, era: u128) {
-        let mut job = Job { entry, records: piece.records, era, window: &mut self.window };
+    fn send(&mut self, entry: &Entry<'_>, piece: Piece, progress: &Progress) {
+        let ((era, _), is_replay) = (progress.era(piece.position), self.is_replaying());
+        let mut job =
+            Job { entry, records: piece.records, era, is_replay, window: &mut self.window };
         if let Err(fault) = self.target.send(&mut job) {
             let rest = Piece { position: piece.position, records: job.records };
             self.window.fail(rest, fault);
@@ -271,6 +273,10 @@ impl Engine {
             self.status.set_waiting(self.status.waiting().start..log.end());
         }
         Ok(())
+    }
+
+    fn is_replaying(&self) -> bool {
+        self.aside.is_none() && self.aside_log.is_some()
     }
 
     fn open_aside(&mut self, live: &Log) -> io::Result<Log> {

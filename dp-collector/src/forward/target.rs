@@ -15,6 +15,9 @@ pub(super) trait Target {
     /// ended. The error is for the records that it has left in the job.
     fn send(&mut self, job: &mut Job<'_>) -> Result<(), Fault>;
 
+    /// Called after each run of jobs, which may be empty, and so whenever [`Reports`] wakes the pump.
+    fn poll(&mut self) {}
+
     /// Nothing is in flight, and all that was refused has been set aside.
     fn end_round(&mut self) {}
 
@@ -29,6 +32,8 @@ pub(super) struct Job<'a> {
     pub(super) records: Range<u32>,
     /// See [`Progress::era`](super::progress::Progress::era).
     pub(super) era: u128,
+    /// Whether they were set aside, and someone has asked for another try.
+    pub(super) is_replay: bool,
     pub(super) window: &'a mut Window,
 }
 

@@ -86,8 +86,14 @@ fn a_refused_batch_is_set_aside_and_those_behind_it_follow() {
             true => Action::Refuse(Code::BAD_RECORDS, "not these".into()),
             false => Action::Ack,
         });
+        upstream.set_paused(true);
         let gateway = gateway(&dir, upstream.address());
-        send(&gateway, "s", &records);
+        // Frames with different attributes are not joined.
+        for (number, frame) in records.chunks(50).enumerate() {
+            send_to(&gateway, Route::new("g", "s").attr("n", number.to_string()), frame, 50)
+                .unwrap();
+        }
+        upstream.set_paused(false);
         wait_for(&gateway, DELIVERED, 450);
         wait_for(&gateway, SET_ASIDE, 50);
         assert!(admin(&gateway).set_aside().unwrap()[0].reason.contains("not these"));
@@ -142,4 +148,49 @@ fn a_forwarder_that_is_off_holds_the_log_until_it_is_forgotten() {
     assert_eq!(collector.log().start(), first);
     assert!(admin(&collector).forget(Forwarder::Relay).unwrap());
     wait_until("retention deletes", || collector.log().start() > first);
+}
+
+#[test]
+fn small_frames_are_joined_and_a_mark_inside_a_batch_is_met() {
+    let (root, records) = (tempdir().unwrap(), numbered(0..1000));
+    let [live, backup] = ["live", "backup"].map(|name| root.path().join(name));
+    let mut upstream = TestServer::start();
+    upstream.keep_marks();
+    upstream.set_mode(Mode::Down);
+    send_to(&gateway(&live, upstream.address()), Route::new("g", "s"), &records, 7).unwrap();
+    assert!(Command::new("cp").arg("-a").args([&live, &backup]).status().unwrap().success());
+
+    // An upstream that takes only small batches, and only the first of them, leaves its mark in the
+    // middle of a frame.
+    upstream.on_frame(|arrival| match arrival.origin.unwrap() {
+        origin if origin.from >= Some(3) => Action::Refuse(Code::NOT_ALLOWED, "not now".into()),
+        origin if origin.seq > 3 => Action::Refuse(Code::LENGTH_MISMATCH, "too long".into()),
+        _ => Action::Ack,
+    });
+    upstream.set_mode(Mode::Serve);
+    wait_for(&gateway(&live, upstream.address()), DELIVERED, 3);
+
+    upstream.on_frame(|_| Action::Ack);
+    wait_for(&gateway(&backup, upstream.address()), DELIVERED, 1000);
+    assert_eq!(arrived(&upstream), records);
+    assert!(upstream.arrivals().iter().any(|arrival| arrival.stored && arrival.records.len() > 7));
+}
+
+#[test]
+fn a_stream_that_the_upstream_never_learns_of_is_set_aside() {
+    let (dir, upstream, records) = (tempdir().unwrap(), TestServer::start(), numbered(0..200));
+    upstream.on_frame(|arrival| match &*arrival.stream {
+        "s" => Action::Ack,
+        _ => Action::Refuse(Code::NO_TOPIC, "no such stream".into()),
+    });
+    let gateway = gateway(&dir, upstream.address());
+    send(&gateway, "unknown", &records[..100]);
+    send(&gateway, "s", &records[100..]);
+    wait_for(&gateway, DELIVERED, 100);
+    wait_for(&gateway, SET_ASIDE, 100);
+    assert!(admin(&gateway).set_aside().unwrap()[0].reason.contains("no such stream"));
+
+    upstream.on_frame(|_| Action::Ack);
+    assert_eq!(admin(&gateway).replay(Forwarder::Relay).unwrap().delivered, 100);
+    assert_eq!(arrived(&upstream), [&records[100..], &records[..100]].concat());
 }

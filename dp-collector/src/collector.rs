@@ -65,6 +65,7 @@ impl Collector {
 
         // Whatever takes an `AckGate` or holds retention starts here, before a frame can arrive.
         crate::forward::start(&mut cx)?;
+        crate::group::host::start(&mut cx)?;
 
         let sink = LogSink(collector.log.clone());
         let server = collector.server.insert(Server::start(config.server.clone(), sink)?);

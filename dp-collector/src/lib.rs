@@ -26,6 +26,7 @@ pub mod admin;
 mod collector;
 mod config;
 pub mod forward;
+pub mod group;
 pub mod http;
 pub mod log;
 mod parts;

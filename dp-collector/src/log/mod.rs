@@ -303,6 +303,17 @@ impl Log {
         self.shared().view.lock().get(channel).map_or(0, |state| state.track.end)
     }
 
+    /// A channel's place in [`channels`](Self::channels).
+    pub(crate) fn channel_id(&self, channel: &Channel) -> Option<usize> {
+        self.shared().view.lock().id(channel)
+    }
+
+    /// Fills `ends` with every channel's [`end_offset`](Self::end_offset), in that order.
+    pub(crate) fn end_offsets(&self, ends: &mut Vec<u64>) {
+        ends.clear();
+        ends.extend(self.shared().view.lock().channels.iter().map(|state| state.track.end));
+    }
+
     /// The offset of a channel's first record that arrived at or after this Unix time, or the
     /// channel's end if there is none.
     pub fn offset_at(&self, channel: &Channel, time_ms: u64) -> io::Result<u64> {

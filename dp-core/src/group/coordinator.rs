@@ -296,6 +296,8 @@ fn nudge(seats: &mut [Seat], client: ClientId) {
 
 /// What a group reads. History is what was stored when the group was made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "kebab-case"))]
 pub enum Kind {
     /// History only. The group ends when it is read.
     History,
@@ -319,6 +321,8 @@ impl Kind {
 
 /// How far a group has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "kebab-case"))]
 pub enum Phase {
     /// Some channel has history left, and none delivers anything newer.
     History,

@@ -4,6 +4,7 @@ use core::fmt;
 
 /// Names one session of one member. The coordinator's host never gives one out twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct ClientId(pub u64);
 
 impl fmt::Display for ClientId {
@@ -14,6 +15,8 @@ impl fmt::Display for ClientId {
 
 /// Where one ownership of a channel stands. It only moves down this list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "kebab-case"))]
 pub enum ChannelState {
     /// Not to be read yet: the last owner is still closing, or history is unfinished.
     Wait,
@@ -31,6 +34,7 @@ pub enum ChannelState {
 ///
 /// Either side may advance the state, and since the order is total their changes never conflict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Version {
     /// Counts ownerships. A checkpoint from any epoch but the current one is refused.
     pub epoch: u64,
@@ -52,6 +56,7 @@ pub enum Request {
 
 /// The fixed part of a heartbeat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Heartbeat {
     /// Who sends it.
     pub client: ClientId,
@@ -63,6 +68,7 @@ pub struct Heartbeat {
 
 /// A member's word on one channel that it holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Report {
     /// The channel's index in the coordinator's table.
     pub channel: u32,
@@ -75,6 +81,7 @@ pub struct Report {
 /// The fixed part of the answer to a heartbeat. It travels with
 /// [`Coordinator::grants`](super::Coordinator::grants).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Reply {
     /// The heartbeat that it answers.
     pub beat: u32,
@@ -86,6 +93,7 @@ pub struct Reply {
 
 /// The coordinator's word on one of a member's channels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Grant {
     /// The channel's index in the coordinator's table.
     pub channel: u32,

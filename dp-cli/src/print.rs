@@ -36,6 +36,8 @@ pub(crate) struct Batch<'a> {
     pub(crate) partition: u32,
     /// The offset of the first record.
     pub(crate) offset: u64,
+    /// What each further record adds to it: 1, or 0 within a Kafka message.
+    pub(crate) step: u64,
     pub(crate) time_ms: u64,
     pub(crate) attrs: Attrs<'a>,
 }
@@ -64,10 +66,10 @@ impl<W: Write> Printer<W> {
         if self.format == Format::Json {
             self.start_json(batch);
         }
-        for (record, offset) in records.into_iter().zip(batch.offset..) {
+        for (record, index) in records.into_iter().zip(0..) {
             match self.format {
                 Format::Lines => self.buffer.extend_from_slice(record.data),
-                Format::Json => self.json(batch, offset, record)?,
+                Format::Json => self.json(batch, batch.offset + batch.step * index, record)?,
             }
             self.buffer.push(b'\n');
             if self.buffer.len() >= BUFFER {

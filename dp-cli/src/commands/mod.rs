@@ -3,8 +3,10 @@
 mod bench;
 mod check;
 mod completions;
+mod consume;
 mod decode;
 mod forward;
+mod group;
 mod read;
 mod send;
 mod serve;
@@ -21,6 +23,10 @@ pub(crate) enum Command {
     Serve(Box<serve::Args>),
     /// Print stored records, with or without a running collector
     Read(read::Args),
+    /// Print records as one worker of a consumer group, which remembers its place
+    Consume(Box<consume::Args>),
+    /// List, show, create, move and delete a collector's consumer groups
+    Group(group::Args),
     /// Verify a log without changing it
     Check(check::Args),
     /// Show a running collector's rates, connections, disk and lag, or a file agent's backlog
@@ -43,6 +49,8 @@ impl Command {
             Self::Tail(args) => tail::run(*args),
             Self::Serve(args) => serve::run(*args),
             Self::Read(args) => read::run(args),
+            Self::Consume(args) => consume::run(*args),
+            Self::Group(args) => group::run(args),
             Self::Check(args) => check::run(args),
             Self::Status(args) => status::run(args),
             Self::Forward(action) => forward::run(action),

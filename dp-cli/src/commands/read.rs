@@ -53,6 +53,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
                     stream: entry.stream,
                     partition: entry.partition.into(),
                     offset: entry.offset,
+                    step: 1,
                     time_ms: entry.time_ms,
                     attrs: entry.attrs,
                 };

@@ -4,9 +4,10 @@ mod admin;
 mod basics;
 mod bench;
 mod config;
+mod consume;
 mod decode;
-#[allow(dead_code)]
 mod forward;
+mod groups;
 mod harness;
 #[path = "../../../dp-uring/tests/support/pki.rs"]
 mod pki;

@@ -6,6 +6,8 @@ mod log;
 mod peers;
 mod sender;
 mod server;
+mod worker;
+mod worker_kafka;
 
 use anyhow::Result;
 
@@ -41,7 +43,11 @@ pub(crate) const CASES: &[(&str, Case)] = &[
     ("start-up", log::start_up),
     ("connections", server::connections),
     ("receiver", server::receiver),
-
+    ("worker", worker::throughput),
+    ("worker-kafka", worker_kafka::run),
+    ("worker-latency", worker::latency),
+    ("worker-handover", worker::handover),
+    ("consume", worker::consume),
 ];
 
 #[rustfmt::skip]
@@ -50,4 +56,7 @@ pub(crate) const ROLES: &[(&str, Role)] = &[
     ("sdk", peers::sdk),
     ("delay", delay::relay),
     ("receiver", server::receive),
+    ("worker", worker::role),
+    ("beside-kafka", worker_kafka::compare),
+    ("kafka-consumer", worker_kafka::consumer),
 ];

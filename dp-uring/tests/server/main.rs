@@ -8,6 +8,8 @@ macro_rules! on_both {
     };
 }
 
+#[path = "../support/alone.rs"]
+mod alone;
 mod captures;
 mod client;
 mod drain;

@@ -1,42 +1,16 @@
 //! Cases that need a process to themselves.
 
-use std::fs::{self, File};
-use std::process::Command;
+use std::fs::File;
 use std::time::Duration;
-use std::{env, iter, thread};
+use std::{iter, thread};
 
 use dp_uring::Io;
 use rustix::process::{self, PidfdFlags, PidfdGetfdFlags, Resource, Rlimit};
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use socket2::{Domain, Socket, Type};
 
+use crate::alone::{activity, alone, forbid_io_uring};
 use crate::client::{Client, DP, PING, frame};
 use crate::rig::{Rig, wait_until};
-
-/// Runs the calling test again in a child, and there runs `case`. Gives the parent the child's log.
-fn alone(case: impl FnOnce()) -> Option<String> {
-    const CHILD: &str = "DP_TEST_CHILD";
-    if env::var_os(CHILD).is_some() {
-        tracing_subscriber::fmt().with_writer(std::io::stderr).init();
-        case();
-        return None;
-    }
-    let mut child = Command::new(env::current_exe().unwrap());
-    child.args(["--exact", thread::current().name().unwrap(), "--nocapture"]);
-    let output = child.env(CHILD, "1").env_remove("DP_IO").output().unwrap();
-    let log = String::from_utf8_lossy(&output.stderr).into_owned();
-    assert!(output.status.success(), "{log}");
-    assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"));
-    Some(log)
-}
-
-/// For each server thread, its time on a core and how often it was given one.
-fn activity() -> Vec<String> {
-    let tasks = fs::read_dir("/proc/self/task").unwrap().map(|task| task.unwrap().path());
-    let read = |path| fs::read_to_string(path).unwrap_or_default();
-    let ours = tasks.filter(|task| read(task.join("comm")).starts_with("dp-server"));
-    ours.map(|task| read(task.join("schedstat"))).collect()
-}
 
 on_both!(
     an_idle_server_does_not_wake,
@@ -53,10 +27,10 @@ fn an_idle_server_does_not_wake(io: Io) {
         clients[2].send(&PING[..3]);
         rig.wait_for(|stats| (stats.connections, stats.stalled) == (4, 1));
         wait_until(|| {
-            let before = activity();
+            let before = activity("dp-server");
             assert!(before.len() == 2 && !before.contains(&String::new()));
             thread::sleep(Duration::from_millis(1200));
-            activity() == before
+            activity("dp-server") == before
         });
     });
 }
@@ -102,18 +76,11 @@ fn connections_get_the_socket_options(io: Io) {
     });
 }
 
-/// The child refuses itself io_uring, as a container's default profile does.
 #[test]
 fn under_seccomp_the_server_runs_on_epoll_and_says_so_once() {
     let log = alone(|| {
         assert_eq!(Rig::start(Io::Auto).io(), Io::Uring);
-        let filter = SeccompFilter::new(
-            [(libc::SYS_io_uring_setup, Vec::new())].into(),
-            SeccompAction::Allow,
-            SeccompAction::Errno(libc::EPERM as u32),
-            env::consts::ARCH.try_into().unwrap(),
-        );
-        seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+        forbid_io_uring();
 
         let rig = Rig::start(Io::Auto);
         assert_eq!((rig.io(), rig.connect().ask(&frame(DP, "s", 1, b"x"))), (Io::Epoll, None));

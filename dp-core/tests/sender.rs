@@ -151,6 +151,19 @@ fn strict_order_pipelines_only_to_a_node_that_shows_marks() {
 }
 
 #[test]
+fn a_retry_does_not_keep_a_number_below_that_of_an_earlier_batch() {
+    let mut d = Driver::new(2, Config::DEFAULT);
+    d.submit(2, PLAIN);
+    let [first, second] = d.run(0)[..] else { panic!("one frame to each node") };
+    d.core.handle_closed(d.now, first.conn);
+    let moved = d.run(0)[0];
+    d.answer(second, Some(Code::NO_TOPIC), None);
+    let again = d.run(500)[0];
+    assert_eq!((moved.conn, again.conn), (second.conn, second.conn));
+    assert_eq!(again.origin.unwrap().after, Some(moved.origin.unwrap().seq));
+}
+
+#[test]
 fn a_half_written_frame_that_expires_closes_its_connection() {
     let mut d = Driver::new(1, Config::DEFAULT);
     d.stalled = Some(0);

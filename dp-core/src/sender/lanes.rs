@@ -230,7 +230,9 @@ impl Sender<'_> {
     /// its own, because two addresses can lead to one collector.
     fn number(&mut self, producer: u128, index: Index, to: Index) -> Origin {
         let Slot { mut seq, node, lane, .. } = *self.slot(index);
-        if node != to || seq == 0 {
+        // One that is ahead in the lane may have come to this node since, with a higher number.
+        let outranks = |(_, other): (Index, &Slot)| other.node == to && other.seq > seq;
+        if node != to || seq == 0 || self.front(lane).take_while(|s| s.0 != index).any(outranks) {
             self.seq += 1;
             seq = self.seq;
             self.slot(index).seq = seq;

@@ -1,14 +1,18 @@
 //! What goes on the wire: types, ack modes, attributes and batching.
 
+use std::io::{Read, Write};
+use std::net::TcpListener;
 use std::thread;
 use std::time::SystemTime;
 
-use dp_proto::{AttrError, RecordError};
+use dp_proto::{AttrError, Heartbeat, RecordError, Request};
 use dp_uring::server::NumericId;
-use dp_uring::testing::{Action, TestServer};
-use dp_uring::{AckMode, Actor, Batch, Config, Format, Route, SendError};
+use dp_uring::testing::TestServer;
+use dp_uring::{AckMode, Actor, Batch, Config, Discovery, Format, Route, SendError};
+use socket2::SockRef;
 
 use crate::rig::*;
+use crate::vectors::encoded;
 
 on_all!(
     every_format_and_ack_mode_carries_the_records,
@@ -63,27 +67,28 @@ fn a_route_or_a_batch_overrides_the_ack_mode(driver: Driver) {
 }
 
 fn no_ack_waits_for_no_reply_and_loses_nothing_at_close(driver: Driver) {
-    let server = TestServer::start();
-    server.on_frame(|_| Action::StoreSilently);
-    server.set_paused(true);
-    let heartbeat_interval = Some(ms(1));
-    let sender =
-        driver.start(Config { ack: AckMode::None, heartbeat_interval, ..lingering(&server) });
-    let (producer, mut sent) = (sender.stream("s"), Vec::new());
-    // Heartbeats get in between, and their replies come while the sender is closing.
-    for number in 0..20 {
-        sent.push(noise(4000, number));
-        assert!(!producer.send_wait(&sent[number]).unwrap().acknowledged);
-        thread::sleep(ms(2));
-    }
+    // Most of the frames wait in the sender's socket, where a reset would destroy them.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    SockRef::from(&listener).set_recv_buffer_size(4096).unwrap();
+    let config = config_for(Discovery::Static(vec![listener.local_addr().unwrap().to_string()]));
+    let mut config = Config { ack: AckMode::None, heartbeat_interval: Some(ms(200)), ..config };
+    config.socket.send_buffer = Some(200_000);
+    let sender = driver.start(config);
+    let (mut socket, _) = listener.accept().unwrap();
+    socket.read_exact(&mut [0; Heartbeat::OVERHEAD]).unwrap();
+    let sent = noise(50_000, 0);
+    assert!(!sender.stream("s").send_wait(&sent).unwrap().acknowledged);
+
+    // The heartbeat's reply comes while the sender is closing.
     thread::scope(|scope| {
         scope.spawn(|| sender.close(LONG).unwrap());
-        thread::sleep(ms(50));
-        server.set_paused(false);
+        thread::sleep(ms(100));
+        socket.write_all(&encoded(|out| Heartbeat::request(0).reply(0).encode(out))).unwrap();
     });
-    server.wait_until(|server| server.open() == 0);
-    assert!(server.stored() == sent, "{} arrived", server.stored().len());
-    assert!(server.arrivals().iter().all(|frame| attr(frame, "isAck") == Some("false")));
+    let mut frame = Vec::new();
+    socket.read_to_end(&mut frame).unwrap();
+    let Ok(Request::Binary(frame)) = Request::decode(&frame) else { panic!("one whole frame") };
+    assert!(frame.body.ends_with(&sent) && frame.attrs.get("isAck") == Some(b"false"));
 }
 
 fn lf_joined_bodies_refuse_a_line_feed(driver: Driver) {

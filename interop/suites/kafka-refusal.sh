@@ -19,7 +19,7 @@ read_topic() { # SIZE
 
 for format in inlong records; do
     options=(--kafka "$BROKERS" --kafka-format "$format")
-    serve "$format" "${options[@]}" --kafka-topic "small-$format"
+    serve "as-$format" "${options[@]}" --kafka-topic "small-$format"
     send records
     wait_until "the others to be forwarded" metric_reaches dp_kafka_delivered_records_total 999
     wait_until "the large record to be set aside" metric_reaches dp_kafka_set_aside_records_total 1
@@ -29,12 +29,12 @@ for format in inlong records; do
     "$DP" forward list >listed
     grep -Eq '^kafka +default +default +1 +.*too large' listed || fail "the list is $(<listed)"
     if "$DP" forward replay kafka 2>replay.log; then fail "a replay to the same topic succeeded"; fi
-    drain "$format"
-    serve "$format" "${options[@]}" --kafka-topic "large-$format"
+    drain "as-$format"
+    serve "as-$format" "${options[@]}" --kafka-topic "large-$format"
     "$DP" forward replay kafka
     read_topic large >replayed
     same_lines "$format: it is set aside with the reason, and replayed to a larger topic" large replayed
-    drain "$format"
+    drain "as-$format"
 done
 
 serve collector --kafka "$BROKERS" --kafka-format records --kafka-option topic.metadata.propagation.max.ms=1000 \

@@ -87,6 +87,8 @@ pub(super) fn connections(lab: &Lab) -> Result<()> {
         load.lockstep(&sockets, 3)?;
         let title = format!("10,000 connections, each sending 400 records at a time, {io}");
         lab.report(&title, process.peak_rss()? as f64 / f64::from(1 << 20), "MiB peak RSS");
+        // The last replies are read before the server has finished the turn that wrote them.
+        thread::sleep(Duration::from_millis(500));
         let before = process.cpu()?;
         thread::sleep(Duration::from_secs(3));
         lab.report("The same, idle for 3 s", (process.cpu()? - before) * 1e3, "ms of CPU");

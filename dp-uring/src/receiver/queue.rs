@@ -49,7 +49,8 @@ struct State {
 }
 
 impl Queue {
-    /// Waits for the next batch. Fails only with [`RecvError::Closed`].
+    /// Waits for the next batch. Fails only with [`RecvError::Closed`], except in a sender's
+    /// callback, where nothing may wait.
     pub fn recv(&self) -> Result<Batch, RecvError> {
         self.recv_timeout(Duration::MAX)
     }

@@ -213,7 +213,7 @@ fn it_counts_by_peer_and_by_queue(io: Io) {
 
 fn our_sender_sends_a_dropped_batch_again_and_keeps_its_order(io: Io) {
     let receiver = Receiver::start(config(io), queues(1)).unwrap();
-    let sender = Sender::start(dp_uring::Config::to(&receiver.local_addr().to_string())).unwrap();
+    let sender = Sender::start(dp_uring::Config::to(receiver.local_addr().to_string())).unwrap();
     let producer = sender.producer(Route::new("g", "s").ordered()).unwrap();
     let sent: Vec<_> = (0..5000).map(|number| format!("{number:0100}").into_bytes()).collect();
     sent.iter().for_each(|record| producer.send(record).unwrap());

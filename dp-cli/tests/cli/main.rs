@@ -17,4 +17,5 @@ mod serve;
 #[path = "../../../dp-proto/tests/codec/vectors.rs"]
 #[expect(dead_code, reason = "shared with the codec's tests")]
 mod vectors;
+mod tail;
 mod wire;

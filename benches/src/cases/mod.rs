@@ -1,11 +1,13 @@
 //! The cases, and the programs that they start.
 
+mod files;
 mod forward;
 mod latency;
 mod log;
 mod peers;
 mod sender;
 mod server;
+mod tail;
 mod worker;
 mod worker_kafka;
 
@@ -48,12 +50,20 @@ pub(crate) const CASES: &[(&str, Case)] = &[
     ("worker-latency", worker::latency),
     ("worker-handover", worker::handover),
     ("consume", worker::consume),
+    ("files", files::against_bare_loop),
+    ("files-corpora", files::corpora),
+    ("files-options", files::options),
+    ("files-memory", files::memory),
+    ("tail-latency", tail::latency),
+    ("tail-idle", tail::idle),
+
 ];
 
 #[rustfmt::skip]
 pub(crate) const ROLES: &[(&str, Role)] = &[
     ("ack-server", ack_server::serve),
     ("sdk", peers::sdk),
+    ("bare-loop", files::bare_loop),
     ("delay", delay::relay),
     ("receiver", server::receive),
     ("worker", worker::role),

@@ -63,6 +63,7 @@ pub(crate) fn remarks(Totals { lines, .. }: &Totals) -> String {
         (lines.split, "long line", "split"),
         (lines.cut, "long line", "cut"),
         (lines.malformed, "line", "not valid in the encoding"),
+        (lines.bare_returns, "line", "with CR and no LF (only LF ends a line; try tr '\\r' '\\n')"),
         (lines.too_few_fields, "line", "with too few fields"),
     ] {
         if count > 0 {

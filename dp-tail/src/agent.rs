@@ -19,7 +19,7 @@ use crate::{Config, Error, Handle, Held, Totals};
 const LINGER: Duration = Duration::from_millis(5);
 
 /// How many files and directories one poll is worth. With more, only every so many polls search.
-const POLL_BUDGET: usize = 1000;
+const POLL_BUDGET: usize = 500;
 
 /// How long a stopping agent waits for acknowledgements.
 const STOP_WAIT: Duration = Duration::from_secs(2);

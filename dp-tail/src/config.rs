@@ -145,6 +145,7 @@ impl Input {
                 *path = base.join(&path);
             }
             for glob in input.exclude.iter_mut().filter(|glob| crate::find::is_relative(glob)) {
+                let base = PathBuf::from(globset::escape(&base.to_string_lossy()));
                 *glob = base.join(&glob).to_string_lossy().into_owned();
             }
         }

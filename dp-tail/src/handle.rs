@@ -97,6 +97,7 @@ impl Collector for Handle {
             ("split_lines", "Long lines sent in pieces", lines.split),
             ("cut_lines", "Long lines sent without their end", lines.cut),
             ("malformed_lines", "Lines not valid in their encoding", lines.malformed),
+            ("bare_return_lines", "Unended lines with a CR inside", lines.bare_returns),
             ("too_few_fields_lines", "Lines sent without named fields", lines.too_few_fields),
         ] {
             let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;

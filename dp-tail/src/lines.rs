@@ -65,6 +65,8 @@ pub struct LineCounts {
     pub cut: u64,
     /// Not valid in their encoding, and sent with U+FFFD in place of the bad bytes.
     pub malformed: u64,
+    /// Without an LF in reach but with a CR inside, as in a file whose lines end in CR alone.
+    pub bare_returns: u64,
     /// Sent without named fields, because they had too few.
     pub too_few_fields: u64,
 }
@@ -75,6 +77,7 @@ impl AddAssign for LineCounts {
         self.split += other.split;
         self.cut += other.cut;
         self.malformed += other.malformed;
+        self.bare_returns += other.bare_returns;
         self.too_few_fields += other.too_few_fields;
     }
 }
@@ -243,6 +246,11 @@ impl Splitter {
             return end;
         }
 
+        let unended = ending.map_or(seen.len() == self.reach(), |(len, end)| len == end);
+        if unended && !self.inside_line {
+            counts.bare_returns += u64::from(seen.trim_ascii_end().contains(&b'\r') && unit == 1);
+        }
+
         let mut source = seen;
         let mut over_max = true;
         if let Some((len, end)) = ending {
@@ -313,6 +321,9 @@ impl Splitter {
     /// The text of `source`, and whether any of it was malformed.
     fn decode<'a>(&self, source: &'a [u8], scratch: &'a mut Vec<u8>) -> (&'a [u8], bool) {
         let Some(encoding) = self.decoding else { return (source, false) };
+        if encoding.is_ascii_compatible() && source.is_ascii() {
+            return (source, false);
+        }
         // No byte becomes more than three.
         let room = source.len() * 3 + 2 * LONGEST_CHARACTER;
         scratch.resize(scratch.len().max(room), 0);

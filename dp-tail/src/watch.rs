@@ -2,6 +2,7 @@
 //!
 //! inotify is read on the agent's own thread, and only when the agent has time. The kernel merges
 //! the notifications that pile up meanwhile, so a writer's many small writes cost next to nothing.
+//! The `notify` crate would prevent that: its thread reads each notification as it comes.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;

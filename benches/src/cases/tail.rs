@@ -79,7 +79,7 @@ pub(super) fn idle(lab: &Lab) -> Result<()> {
     }
     lab.report("Finding and sending 10,000 files of one line", start.elapsed().as_secs_f64(), "s");
 
-    // After the last save, and for two whole rounds of polling.
+    // After the last save, and for a whole round of polling.
     sleep(Duration::from_secs(5));
     let (cpu, span) = (agent.cpu()?, Duration::from_secs(22));
     sleep(span);

@@ -10,7 +10,6 @@ use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use dp_tail::{Feed, Totals};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use tracing::level_filters::LevelFilter;
 
 use crate::destination::{Destination, Names};
 use crate::lines::{self, LineFlags};
@@ -57,7 +56,10 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<()> {
     let producer = link.sender.producer(route).map_err(exit::usage)?;
     let mut feed = Feed::new(producer, options, args.linger).map_err(lines::failure)?;
     let stopper = feed.stopper();
-    signals::on_stop(move || stopper.stop())?;
+    signals::on_stop(move || {
+        stopper.stop();
+        tracing::info!("delivering what has been read; a second signal gives it up");
+    })?;
 
     let start = Instant::now();
     let bar = progress_bar(&args.files, sizes.into_iter().sum());
@@ -102,7 +104,7 @@ fn size(path: &Path) -> anyhow::Result<Option<u64>> {
 }
 
 fn is_talkative() -> bool {
-    LevelFilter::current() >= LevelFilter::INFO
+    tracing::enabled!(tracing::Level::INFO)
 }
 
 /// It is drawn only on a terminal, and not over what the user is typing.

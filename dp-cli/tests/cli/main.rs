@@ -14,8 +14,8 @@ mod pki;
 mod read;
 mod send;
 mod serve;
+mod tail;
 #[path = "../../../dp-proto/tests/codec/vectors.rs"]
 #[expect(dead_code, reason = "shared with the codec's tests")]
 mod vectors;
-mod tail;
 mod wire;

@@ -75,6 +75,14 @@ fn the_way_a_file_was_saved_makes_no_difference() {
 }
 
 #[test]
+fn lines_that_end_in_cr_alone_are_pointed_out() {
+    let dir = Scratch::new();
+    let sent = dir.run_with_input(&["send", "--local", "data"], "one\rtwo\r").success();
+    assert!(sent.stderr.contains("1 line with CR and no LF"), "{}", sent.stderr);
+    assert_eq!(dir.read("data", &[]), ["one\rtwo"]);
+}
+
+#[test]
 fn a_line_over_the_limit_is_split_or_cut() {
     let dir = Scratch::new();
     dir.write("long.log", format!("a\n{}\nb\n", "上".repeat(100_000)));
@@ -145,7 +153,7 @@ fn a_file_that_is_interrupted_is_a_failure_and_ends_with_a_whole_line() {
     };
     wait_until("it handles signals", waits_for_a_signal);
     send.signal(Signal::TERM);
-    wait_until("it has the signal", || !waits_for_a_signal());
+    send.wait_for_stderr("a second signal");
     server.set_paused(false);
     let delivered = format!("stopped with {} delivered", {
         wait_until("it ends", || !send.is_running());

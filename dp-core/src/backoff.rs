@@ -14,6 +14,7 @@ impl Jitter {
     }
 
     /// A number in `0..bound`, or 0 for a bound of 0.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn below(&mut self, bound: u32) -> u32 {
         // A Weyl sequence through a multiplicative mixer: 32-bit arithmetic only, for firmware.
         self.0 = self.0.wrapping_add(0x9E37_79B9);
@@ -40,6 +41,7 @@ pub struct Backoff {
 
 impl Backoff {
     /// Counts one more failure and gives the delay to wait, jittered down by up to half.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn next(self, failures: &mut u8, jitter: &mut Jitter) -> Millis {
         let full = self.first.max(1).saturating_mul(1 << (*failures).min(31));
         *failures = failures.saturating_add(1);

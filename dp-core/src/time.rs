@@ -44,9 +44,48 @@ impl Instant {
 impl Add<Millis> for Instant {
     type Output = Self;
 
-    #[inline]
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     fn add(self, span: Millis) -> Self {
         Self(self.0.wrapping_add(span.min(MAX_MILLIS)))
+    }
+}
+
+/// An `Option<Instant>` in five bytes with no alignment, for the tables that firmware holds.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub(crate) struct Alarm(Option<[u8; 4]>);
+
+impl Alarm {
+    pub(crate) const OFF: Self = Self(None);
+
+    #[inline]
+    pub(crate) fn new(at: Option<Instant>) -> Self {
+        Self(at.map(|at| at.0.to_ne_bytes()))
+    }
+
+    #[inline]
+    pub(crate) fn get(self) -> Option<Instant> {
+        self.0.map(|bytes| Instant(u32::from_ne_bytes(bytes)))
+    }
+
+    #[inline]
+    pub(crate) fn is_off(self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Brings it forward to `at`, if it is later or off.
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    pub(crate) fn advance(&mut self, at: Instant) {
+        *self = Self::new(Some(self.get().map_or(at, |other| at.earliest(other))));
+    }
+
+    /// Turns it off if its time has come, and says whether it had.
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    pub(crate) fn ring(&mut self, now: Instant) -> bool {
+        self.0.take_if(|at| now.has_reached(Instant(u32::from_ne_bytes(*at)))).is_some()
     }
 }
 

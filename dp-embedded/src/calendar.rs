@@ -6,6 +6,8 @@ use dp_core::Instant;
 /// drifted by one.
 const TRUSTED_BITS: u32 = 12;
 
+// Packed, so that the small fields of its owner fit in behind it.
+#[repr(Rust, packed)]
 pub(crate) struct Calendar {
     /// The Unix time at `at`.
     seconds: u32,

@@ -83,12 +83,14 @@ impl<'a> Client<'a> {
         })
     }
 
-    fn wait<T>(self, cx: &Context<'_>) -> Poll<T> {
+    #[inline(never)]
+    fn wait(self, cx: &Context<'_>) -> Poll<Result<(), Error>> {
         register(&mut self.state().caller, cx.waker());
         Poll::Pending
     }
 
     /// Never held across an `await` or a call into the network.
+    #[inline(never)]
     pub(crate) fn state(self) -> RefMut<'a, State<'a>> {
         borrow(self.0)
     }

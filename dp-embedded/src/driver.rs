@@ -1,6 +1,6 @@
 //! Carries out what the sender decides, up to the socket calls.
 
-use core::cell::RefCell;
+use core::cell::Cell;
 use core::net::SocketAddr;
 use core::task::{Context, Poll};
 
@@ -19,14 +19,24 @@ const COMPRESS_FROM: usize = 64;
 
 /// The half of a started [`Storage`](crate::Storage) that talks to the network. Lend it to a
 /// [`Runner`](crate::Runner) or give it to a [`Poller`](crate::Poller).
-pub struct Driver<'a, const NODES: usize, const FRAME: usize, const TABLE: usize = 0> {
+pub struct Driver<
+    'a,
+    const NODES: usize,
+    const FRAME: usize,
+    const TABLE: usize = 0,
+    const REPLY: usize = 128,
+> {
     pub(crate) client: Client<'a>,
-    pub(crate) links: &'a [Link<FRAME>; NODES],
-    pub(crate) table: &'a RefCell<[u16; TABLE]>,
+    pub(crate) links: &'a [Link<FRAME, REPLY>; NODES],
+    /// Taken out while it is in use.
+    pub(crate) table: Cell<Option<&'a mut [u16; TABLE]>>,
 }
 
-impl<const NODES: usize, const FRAME: usize, const TABLE: usize> Driver<'_, NODES, FRAME, TABLE> {
+impl<const NODES: usize, const FRAME: usize, const TABLE: usize, const REPLY: usize>
+    Driver<'_, NODES, FRAME, TABLE, REPLY>
+{
     /// Does all that is due, and gives the time to come back at if nothing stirs before.
+    #[inline(never)]
     pub(crate) fn advance(&self) -> Instant {
         let state = &mut *self.client.state();
         let now = state.config.now();
@@ -69,7 +79,7 @@ impl<const NODES: usize, const FRAME: usize, const TABLE: usize> Driver<'_, NODE
         match action {
             Action::Connect(_) => {
                 log!(debug, "node {=usize}: connecting", conn.node.index());
-                progress.conn.set(Some(conn));
+                progress.conn.set(conn);
                 progress.restart(Phase::Connecting);
             }
             Action::Close(_, reason) => {
@@ -105,10 +115,13 @@ impl<const NODES: usize, const FRAME: usize, const TABLE: usize> Driver<'_, NODE
             ..Envelope::default()
         };
         let room = frame.get_mut(Format::Binary.body_offset()..).ok_or(TooLong)?;
-        let packed = match TABLE {
-            0 => None,
-            _ => sender::compress(entry.body, COMPRESS_FROM, room, &mut *borrow(self.table)),
-        };
+        let mut packed = None;
+        if TABLE > 0
+            && let Some(table) = self.table.take()
+        {
+            packed = sender::compress(entry.body, COMPRESS_FROM, room, table);
+            self.table.set(Some(table));
+        }
         envelope.flags.compressed = packed.is_some();
         if packed.is_none() {
             room.get_mut(..entry.body.len()).ok_or(TooLong)?.copy_from_slice(entry.body);
@@ -122,16 +135,16 @@ impl<const NODES: usize, const FRAME: usize, const TABLE: usize> Driver<'_, NODE
         envelope.wrap(transmit, frame, len, |out| config.write_attrs(out))
     }
 
-    pub(crate) fn address(&self, link: &Link<FRAME>) -> Option<SocketAddr> {
-        let node = link.progress.conn.get()?.node;
+    pub(crate) fn address(&self, link: &Link<FRAME, REPLY>) -> Option<SocketAddr> {
+        let node = link.progress.conn.get().node;
         self.client.state().config.nodes.get(node.index()).copied()
     }
 
     /// Tells the sender how a socket call has ended.
     #[inline(never)]
-    pub(crate) fn report(&self, link: &Link<FRAME>, event: Event) {
+    pub(crate) fn report(&self, link: &Link<FRAME, REPLY>, event: Event) {
         let (state, progress) = (&mut *self.client.state(), &link.progress);
-        let Some(conn) = progress.conn.get() else { return };
+        let conn = progress.conn.get();
         let now = state.config.now();
         state.stir();
         match event {
@@ -146,10 +159,13 @@ impl<const NODES: usize, const FRAME: usize, const TABLE: usize> Driver<'_, NODE
             Event::Read(count) => match borrow(&link.inbox).fill(count) {
                 Ok(None) => return,
                 Ok(Some(reply)) => {
-                    if let Reply::Heartbeat(heartbeat) = reply {
-                        state.calendar.learn(now, heartbeat.time);
+                    let mut answer = Answer::default();
+                    match reply {
+                        Reply::Binary(reply) => answer = Answer::of_binary(&reply),
+                        Reply::Heartbeat(heartbeat) => state.calendar.learn(now, heartbeat.time),
+                        Reply::Ping | Reply::Text(_) => {}
                     }
-                    state.sender.handle_answer(now, conn, Answer::of(&reply));
+                    state.sender.handle_answer(now, conn, answer);
                 }
                 Err(_) => {
                     log!(error, "node {=usize}: not a DataProxy reply", conn.node.index());
@@ -185,7 +201,7 @@ pub(crate) enum Event {
 
 impl Progress {
     fn lose(&self, state: &mut State<'_>) {
-        let Some(conn) = self.conn.get() else { return };
+        let conn = self.conn.get();
         log!(warn, "node {=usize}: connection lost or refused", conn.node.index());
         self.restart(Phase::Down);
         state.sender.handle_closed(state.config.now(), conn);

@@ -25,19 +25,19 @@ macro_rules! by_name {
 }
 
 by_name!("Client", impl[] Client<'_>);
-by_name!("Driver", impl[const N: usize, const F: usize, const T: usize] Driver<'_, N, F, T>);
+by_name!("Driver", impl[const N: usize, const F: usize, const T: usize, const R: usize] Driver<'_, N, F, T, R>);
 by_name!(
     "Poller",
-    impl[S: TcpClientStack, const N: usize, const F: usize, const T: usize] Poller<'_, S, N, F, T>
+    impl[S: TcpClientStack, const N: usize, const F: usize, const T: usize, const R: usize] Poller<'_, S, N, F, T, R>
 );
 by_name!(
     "Runner",
-    impl[C: TcpConnect, const N: usize, const F: usize, const T: usize] Runner<'_, '_, C, N, F, T>
+    impl[C: TcpConnect, const N: usize, const F: usize, const T: usize, const R: usize] Runner<'_, '_, C, N, F, T, R>
 );
 by_name!(
     "Storage",
-    impl[const N: usize, const B: usize, const Q: usize, const F: usize, const T: usize]
-        Storage<'_, N, B, Q, F, T>
+    impl[const N: usize, const B: usize, const Q: usize, const F: usize, const T: usize, const R: usize]
+        Storage<'_, N, B, Q, F, T, R>
 );
 #[cfg(feature = "crypto")]
 by_name!("Encryption", impl[] crate::Encryption<'_>);

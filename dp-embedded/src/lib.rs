@@ -76,3 +76,4 @@ pub use encryption::Encryption;
 pub use poller::Poller;
 pub use runner::Runner;
 pub use storage::Storage;
+pub use {embedded_io_async, embedded_nal, embedded_nal_async};

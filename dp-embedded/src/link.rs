@@ -8,16 +8,18 @@ use dp_proto::Heartbeat;
 use crate::inbox::Inbox;
 
 /// The cells let a read or write that is under way keep its buffer while the sender goes on.
-pub(crate) struct Link<const FRAME: usize> {
+// The buffers come last, as in `Storage`.
+#[repr(C)]
+pub(crate) struct Link<const FRAME: usize, const REPLY: usize> {
     pub(crate) progress: Progress,
+    pub(crate) inbox: RefCell<Inbox<REPLY>>,
     pub(crate) frame: RefCell<[u8; FRAME]>,
-    pub(crate) inbox: RefCell<Inbox>,
 }
 
-impl<const FRAME: usize> Link<FRAME> {
+impl<const FRAME: usize, const REPLY: usize> Link<FRAME, REPLY> {
     pub(crate) const fn new() -> Self {
         let progress = Progress {
-            conn: Cell::new(None),
+            conn: Cell::new(Conn::PLACEHOLDER),
             batch: Cell::new(BatchId::from_index(0)),
             written: Cell::new(0),
             len: Cell::new(0),
@@ -30,7 +32,7 @@ impl<const FRAME: usize> Link<FRAME> {
 }
 
 pub(crate) struct Progress {
-    pub(crate) conn: Cell<Option<Conn>>,
+    pub(crate) conn: Cell<Conn>,
     /// Whose frame is in the buffer.
     pub(crate) batch: Cell<BatchId>,
     written: Cell<u16>,
@@ -68,6 +70,7 @@ impl Need {
 }
 
 impl Progress {
+    #[inline(never)]
     pub(crate) fn need(&self) -> Need {
         match self.phase.get() {
             Phase::Down => Need::None,

@@ -33,16 +33,23 @@ pub struct Poller<
     const NODES: usize,
     const FRAME: usize,
     const TABLE: usize = 0,
+    const REPLY: usize = 128,
 > {
-    driver: Driver<'a, NODES, FRAME, TABLE>,
+    driver: Driver<'a, NODES, FRAME, TABLE, REPLY>,
     sockets: [Option<S::TcpSocket>; NODES],
 }
 
-impl<'a, S: TcpClientStack, const NODES: usize, const FRAME: usize, const TABLE: usize>
-    Poller<'a, S, NODES, FRAME, TABLE>
+impl<
+    'a,
+    S: TcpClientStack,
+    const NODES: usize,
+    const FRAME: usize,
+    const TABLE: usize,
+    const REPLY: usize,
+> Poller<'a, S, NODES, FRAME, TABLE, REPLY>
 {
     /// Starts with no sockets.
-    pub fn new(driver: Driver<'a, NODES, FRAME, TABLE>) -> Self {
+    pub fn new(driver: Driver<'a, NODES, FRAME, TABLE, REPLY>) -> Self {
         Self { driver, sockets: [const { None }; NODES] }
     }
 
@@ -80,8 +87,8 @@ impl<'a, S: TcpClientStack, const NODES: usize, const FRAME: usize, const TABLE:
     }
 
     fn step(
-        driver: &Driver<'a, NODES, FRAME, TABLE>,
-        link: &Link<FRAME>,
+        driver: &Driver<'a, NODES, FRAME, TABLE, REPLY>,
+        link: &Link<FRAME, REPLY>,
         socket: &mut Option<S::TcpSocket>,
         stack: &mut S,
     ) -> nb::Result<Event, S::Error> {

@@ -5,19 +5,20 @@
 //! ```
 //!
 //! An entry is never split: where the next would not fit before the end, a lone `WRAP` tag stands
-//! and the entry starts at 0. The open batch grows behind the last entry, and gets its header when
-//! it is sealed.
+//! and the entry starts at 0. The open batch grows behind the last entry, and its header with it.
 
 use dp_core::Instant;
 use dp_core::sender::Filling;
+use dp_proto::Layout;
 
 pub(crate) const HEADER_LEN: usize = 9;
 
-/// What has become of a batch. A value below these is its slot in the sender.
+/// What has become of a batch. A value below these is its slot in the sender, which has at most 250.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Tag(pub(crate) u8);
 
 impl Tag {
+    const OPEN: Self = Self(251);
     pub(crate) const WAITING: Self = Self(252);
     pub(crate) const DELIVERED: Self = Self(253);
     pub(crate) const REFUSED: Self = Self(254);
@@ -67,13 +68,15 @@ impl<'a> Queue<'a> {
     }
 
     /// All the room that the open batch's body can have.
+    #[inline(never)]
     pub(crate) fn open_body(&mut self) -> &mut [u8] {
         let end = if self.tail < self.head { self.head } else { self.bytes.len() };
         self.bytes.get_mut(self.tail + HEADER_LEN..end.wrapping_sub(1)).unwrap_or_default()
     }
 
-    /// Finds a place for a new batch that starts with `len` bytes, if there is one.
-    pub(crate) fn open(&mut self, len: usize) -> bool {
+    /// Finds a place for a new batch that starts with `len` bytes, if there is one. The batch must
+    /// then be set as the open one.
+    pub(crate) fn make_room(&mut self, len: usize) -> bool {
         if self.head == self.tail {
             (self.head, self.tail) = (0, 0);
         }
@@ -81,22 +84,42 @@ impl<'a> Queue<'a> {
             return true;
         }
         let wraps = self.head < self.tail && Self::max_body(self.head) >= len;
-        if wraps && let Some(tag) = self.bytes.get_mut(self.tail) {
-            (*tag, self.tail) = (Tag::WRAP.0, 0);
+        if wraps {
+            self.mark(Tag::WRAP);
+            self.tail = 0;
         }
         wraps
     }
 
-    /// Makes the open batch an entry. Its body is under 64 KiB.
-    pub(crate) fn seal(&mut self, batch: &Filling) {
-        let len = batch.body().len();
-        let [l0, l1] = (len as u16).to_le_bytes();
+    /// The open batch, which has no records if there is none.
+    #[inline]
+    pub(crate) fn open_batch(&self) -> Filling {
+        let [_, l0, l1, n0, n1, opened @ ..] = *self.open_header();
+        let (len, count) = (u16::from_le_bytes([l0, l1]), u16::from_le_bytes([n0, n1]));
+        Filling::resume(Layout::Prefixed, Instant(u32::from_le_bytes(opened)), count, len.into())
+    }
+
+    /// Its body is under 64 KiB.
+    pub(crate) fn set_open_batch(&mut self, batch: &Filling) {
+        let [l0, l1] = (batch.body().len() as u16).to_le_bytes();
         let [n0, n1] = batch.count().to_le_bytes();
         let [t0, t1, t2, t3] = batch.opened().0.to_le_bytes();
         if let Some(header) = self.bytes.get_mut(self.tail..).and_then(<[u8]>::first_chunk_mut) {
-            *header = [Tag::WAITING.0, l0, l1, n0, n1, t0, t1, t2, t3];
-            self.tail += HEADER_LEN + len;
+            *header = [Tag::OPEN.0, l0, l1, n0, n1, t0, t1, t2, t3];
         }
+    }
+
+    /// Makes the open batch an entry, and says whether there was one.
+    pub(crate) fn seal(&mut self) -> bool {
+        let len = self.open_batch().body().len();
+        if len == 0 {
+            return false;
+        }
+        self.mark(Tag::WAITING);
+        self.tail += HEADER_LEN + len;
+        // What was here before must not pass for an open batch.
+        self.mark(Tag::WAITING);
+        true
     }
 
     pub(crate) fn oldest(&mut self) -> Option<Entry<'_>> {
@@ -117,6 +140,19 @@ impl<'a> Queue<'a> {
         self.entry(at)
     }
 
+    #[inline(never)]
+    fn open_header(&self) -> &[u8; HEADER_LEN] {
+        let header = self.bytes.get(self.tail..).and_then(<[u8]>::first_chunk::<HEADER_LEN>);
+        header.filter(|[tag, ..]| Tag(*tag) == Tag::OPEN).unwrap_or(&[0; HEADER_LEN])
+    }
+
+    fn mark(&mut self, tag: Tag) {
+        if let Some(byte) = self.bytes.get_mut(self.tail) {
+            *byte = tag.0;
+        }
+    }
+
+    #[inline(never)]
     fn entry(&mut self, at: usize) -> Option<Entry<'_>> {
         let rest = self.bytes.get_mut(at..).filter(|_| at != self.tail)?;
         let (header, rest) = rest.split_first_chunk_mut::<HEADER_LEN>()?;

@@ -1,6 +1,5 @@
 //! The driver for an executor.
 
-use core::cell::RefCell;
 use core::convert::Infallible;
 use core::future::poll_fn;
 use core::task::Poll;
@@ -14,7 +13,7 @@ use embedded_nal_async::TcpConnect;
 use crate::Driver;
 use crate::client::borrow;
 use crate::driver::Event;
-use crate::link::{Link, Need};
+use crate::link::{Link, Need, Progress};
 
 /// Moves records over an [`embedded_nal_async`] stack, such as embassy-net or TLS on top of it.
 ///
@@ -30,19 +29,39 @@ pub struct Runner<
     const NODES: usize,
     const FRAME: usize,
     const TABLE: usize = 0,
+    const REPLY: usize = 128,
 > {
-    driver: &'r Driver<'a, NODES, FRAME, TABLE>,
-    network: &'r C,
-    sockets: [RefCell<Option<C::Connection<'r>>>; NODES],
+    shared: Shared<'r, 'a, C, NODES, FRAME, TABLE, REPLY>,
+    sockets: [Option<C::Connection<'r>>; NODES],
 }
 
-#[expect(clippy::manual_async_fn, reason = "an async fn stores its arguments twice")]
-impl<'r, 'a, C: TcpConnect, const NODES: usize, const FRAME: usize, const TABLE: usize>
-    Runner<'r, 'a, C, NODES, FRAME, TABLE>
+/// What each node's future needs, behind one pointer.
+struct Shared<
+    'r,
+    'a,
+    C,
+    const NODES: usize,
+    const FRAME: usize,
+    const TABLE: usize,
+    const REPLY: usize,
+> {
+    driver: &'r Driver<'a, NODES, FRAME, TABLE, REPLY>,
+    network: &'r C,
+}
+
+impl<
+    'r,
+    'a,
+    C: TcpConnect,
+    const NODES: usize,
+    const FRAME: usize,
+    const TABLE: usize,
+    const REPLY: usize,
+> Runner<'r, 'a, C, NODES, FRAME, TABLE, REPLY>
 {
     /// Starts with no connections.
-    pub fn new(driver: &'r mut Driver<'a, NODES, FRAME, TABLE>, network: &'r C) -> Self {
-        Self { driver, network, sockets: [const { RefCell::new(None) }; NODES] }
+    pub fn new(driver: &'r mut Driver<'a, NODES, FRAME, TABLE, REPLY>, network: &'r C) -> Self {
+        Self { shared: Shared { driver, network }, sockets: [const { None }; NODES] }
     }
 
     /// Connects, sends and retries for as long as it is polled. `sleep` waits for the client's
@@ -50,94 +69,119 @@ impl<'r, 'a, C: TcpConnect, const NODES: usize, const FRAME: usize, const TABLE:
     ///
     /// It is safe to drop, and the next call goes on with the same connections, mid-frame if need
     /// be. If a connection's `write` or `flush` is not safe to drop, drop the runner as well.
+    #[expect(clippy::manual_async_fn, reason = "an async fn stores its arguments twice")]
     pub fn run<S: Future>(
         &mut self,
         sleep: impl Fn(Millis) -> S,
     ) -> impl Future<Output = Infallible> {
-        let this = &*self;
         async move {
             // The links are polled after the sender, in the same task. That is why they need no
             // waker to learn of what it has decided.
-            let links = core::array::from_fn::<_, NODES, _>(|index| this.carry(index));
-            match select(this.decide(sleep), select_array(links)).await {}
+            let links = {
+                let mut next = 0;
+                self.sockets.each_mut().map(|socket| {
+                    next += 1;
+                    self.shared.carry(next - 1, socket)
+                })
+            };
+            match select(self.shared.decide(sleep), select_array(links)).await {}
         }
     }
+}
 
+#[expect(clippy::manual_async_fn, reason = "an async fn stores its arguments twice")]
+impl<
+    'r,
+    C: TcpConnect,
+    const NODES: usize,
+    const FRAME: usize,
+    const TABLE: usize,
+    const REPLY: usize,
+> Shared<'r, '_, C, NODES, FRAME, TABLE, REPLY>
+{
     fn decide<S: Future>(&self, sleep: impl Fn(Millis) -> S) -> impl Future<Output = Infallible> {
         async move {
             loop {
                 let deadline = self.driver.advance();
                 let wait = deadline.since(self.driver.client.state().config.now());
-                let stirred = poll_fn(move |cx| self.driver.poll_stirred(cx));
-                select(stirred, sleep(wait)).await;
+                select(poll_fn(move |cx| self.driver.poll_stirred(cx)), sleep(wait)).await;
             }
         }
     }
 
-    fn carry(&self, index: usize) -> impl Future<Output = Infallible> {
-        let link = &self.driver.links[index];
-        let socket = &self.sockets[index];
+    fn carry(
+        &self,
+        node: u8,
+        socket: &mut Option<C::Connection<'r>>,
+    ) -> impl Future<Output = Infallible> {
         async move {
             loop {
-                let event = if link.progress.need().is_closed() {
-                    *borrow(socket) = None;
-                    until(link, |need| need == Need::Connect).await;
-                    let Some(address) = self.driver.address(link) else { continue };
-                    match select(
-                        until(link, |need| need != Need::Connect),
-                        self.network.connect(address),
-                    )
-                    .await
-                    {
-                        Either::First(()) => continue,
-                        Either::Second(Err(_)) => Event::Lost,
-                        Either::Second(Ok(connection)) => {
-                            *borrow(socket) = Some(connection);
-                            Event::Connected
+                let progress = &self.link(node).progress;
+                let event = match (progress.need(), &mut *socket) {
+                    (Need::None, _) => {
+                        *socket = None;
+                        until(progress, |need| need != Need::None).await;
+                        continue;
+                    }
+                    (Need::Connect, _) => {
+                        *socket = None;
+                        let Some(address) = self.driver.address(self.link(node)) else { continue };
+                        let given_up = until(progress, |need| need != Need::Connect);
+                        match select(given_up, self.network.connect(address)).await {
+                            Either::First(()) => continue,
+                            Either::Second(Err(_)) => Event::Lost,
+                            Either::Second(Ok(connection)) => {
+                                *socket = Some(connection);
+                                Event::Connected
+                            }
                         }
                     }
-                } else {
-                    match select(until(link, Need::is_closed), transfer(link, socket)).await {
-                        Either::First(()) => continue,
-                        Either::Second(event) => event.unwrap_or(Event::Lost),
+                    // An earlier runner took the connection with it.
+                    (_, None) => Event::Lost,
+                    (_, Some(socket)) => {
+                        let given_up = until(progress, Need::is_closed);
+                        match select(given_up, transfer(self.link(node), socket)).await {
+                            Either::First(()) => continue,
+                            Either::Second(event) => event.unwrap_or(Event::Lost),
+                        }
                     }
                 };
-                self.driver.report(link, event);
+                self.driver.report(self.link(node), event);
                 // The sender has its turn before the next call, and so do other tasks.
                 yield_now().await;
             }
         }
+    }
+
+    #[inline(never)]
+    fn link(&self, node: u8) -> &Link<FRAME, REPLY> {
+        &self.driver.links[usize::from(node)]
     }
 }
 
 /// Makes one call on a connection. Replies that have come are read before anything is written.
 #[expect(clippy::manual_async_fn, reason = "an async fn stores its arguments twice")]
 #[expect(clippy::await_holding_refcell_ref, reason = "a link lends its buffers to its own socket")]
-fn transfer<const FRAME: usize>(
-    link: &Link<FRAME>,
-    socket: &RefCell<Option<impl Read + Write>>,
-) -> impl Future<Output = Option<Event>> {
+fn transfer<const FRAME: usize, const REPLY: usize, S: Read + Write>(
+    link: &Link<FRAME, REPLY>,
+    socket: &mut S,
+) -> impl Future<Output = Result<Event, S::Error>> {
     async move {
-        let mut socket = borrow(socket);
         {
             let mut inbox = borrow(&link.inbox);
-            let read = socket.as_mut()?.read(inbox.space());
-            if let Either::First(read) = select(read, until(link, |need| need != Need::Read)).await
-            {
-                return read.ok().map(Event::Read);
+            let has_output = until(&link.progress, |need| need != Need::Read);
+            if let Either::First(read) = select(socket.read(inbox.space()), has_output).await {
+                return read.map(Event::Read);
             }
         }
         if link.progress.need() == Need::Flush {
-            return socket.as_mut()?.flush().await.ok().map(|()| Event::Flushed);
+            return socket.flush().await.map(|()| Event::Flushed);
         }
         let frame = borrow(&link.frame);
-        socket.as_mut()?.write(link.progress.output(&*frame)).await.ok().map(Event::Wrote)
+        socket.write(link.progress.output(&*frame)).await.map(Event::Wrote)
     }
 }
 
-fn until<const FRAME: usize>(
-    link: &Link<FRAME>,
-    test: impl Fn(Need) -> bool,
-) -> impl Future<Output = ()> {
-    poll_fn(move |_| if test(link.progress.need()) { Poll::Ready(()) } else { Poll::Pending })
+fn until(progress: &Progress, test: impl Fn(Need) -> bool) -> impl Future<Output = ()> {
+    poll_fn(move |_| if test(progress.need()) { Poll::Ready(()) } else { Poll::Pending })
 }

@@ -24,7 +24,6 @@ pub(crate) struct State<'a> {
     pub(crate) driver: Option<Waker>,
     /// Whoever waits in `send` or `flush`.
     pub(crate) caller: Option<Waker>,
-    open: Option<Filling>,
 }
 
 const EMPTY_BODY: RecordWriter = RecordWriter::new(Layout::Prefixed);
@@ -43,7 +42,6 @@ impl<'a> State<'a> {
             stirred: false,
             driver: None,
             caller: None,
-            open: None,
         }
     }
 
@@ -57,6 +55,7 @@ impl<'a> State<'a> {
         Limits { records: batch_records, bytes: self.max_body.into(), linger }
     }
 
+    #[inline(never)]
     pub(crate) fn push(&mut self, record: &[u8]) -> Result<(), Error> {
         if record.is_empty() {
             return Err(Error::Empty);
@@ -65,35 +64,34 @@ impl<'a> State<'a> {
         }
         let (now, limits) = (self.config.now(), self.limits());
         let span = self.config.batch_span.max(limits.linger);
-        loop {
-            if let Some(open) = &mut self.open {
-                if now.0.wrapping_sub(open.opened().0) <= span
-                    && open.takes(&limits, record.len())
-                    && open.push(self.queue.open_body(), record).is_ok()
-                {
-                    self.stats.accepted = self.stats.accepted.wrapping_add(1);
-                    if open.is_full(&limits) {
-                        self.seal();
-                    }
-                    return Ok(());
-                }
-                self.seal();
-            }
-            while !self.queue.open(EMPTY_BODY.len_with(record.len())) {
+        let mut batch = self.queue.open_batch();
+        let joins = batch.count() > 0
+            && now.0.wrapping_sub(batch.opened().0) <= span
+            && batch.takes(&limits, record.len())
+            && batch.body().len_with(record.len()) <= self.queue.open_body().len();
+        if !joins {
+            self.seal();
+            while !self.queue.make_room(EMPTY_BODY.len_with(record.len())) {
                 if !self.config.drop_oldest {
                     return Err(Error::Full);
                 }
                 self.pop();
             }
-            self.open = Some(Filling::new(Layout::Prefixed, now));
+            batch = Filling::new(Layout::Prefixed, now);
             self.stir();
         }
+        batch.push(self.queue.open_body(), record).map_err(|_| Error::TooLong)?;
+        self.queue.set_open_batch(&batch);
+        self.stats.accepted = self.stats.accepted.wrapping_add(1);
+        if batch.is_full(&limits) {
+            self.seal();
+        }
+        Ok(())
     }
 
     /// Ends the open batch.
     pub(crate) fn seal(&mut self) {
-        if let Some(open) = self.open.take() {
-            self.queue.seal(&open);
+        if self.queue.seal() {
             self.stir();
         }
     }
@@ -110,9 +108,10 @@ impl<'a> State<'a> {
                 entry.set_tag(Tag::of(batch?));
                 continue;
             }
-            let due = self.open.as_ref()?.due(&self.limits());
+            let open = self.queue.open_batch();
+            let due = open.due(&self.limits());
             // A batch that could not leave anyway goes on filling, until `push` finds it too old.
-            if self.sender.may_linger(now, 0, now) || !self.sender.has_room() {
+            if open.count() == 0 || self.sender.may_linger(now, 0, now) || !self.sender.has_room() {
                 return None;
             } else if !now.has_reached(due) {
                 return Some(due);
@@ -154,6 +153,7 @@ impl<'a> State<'a> {
         wake(&mut self.caller);
     }
 
+    #[inline(never)]
     pub(crate) fn stir(&mut self) {
         self.stirred = true;
         wake(&mut self.driver);
@@ -167,6 +167,7 @@ impl Tag {
 }
 
 /// Makes `waker` the one to wake. Another task that was waiting is woken, to ask again.
+#[inline(never)]
 pub(crate) fn register(slot: &mut Option<Waker>, waker: &Waker) {
     if !slot.as_ref().is_some_and(|old| old.will_wake(waker)) {
         wake(slot);
@@ -174,6 +175,7 @@ pub(crate) fn register(slot: &mut Option<Waker>, waker: &Waker) {
     }
 }
 
+#[inline(never)]
 fn wake(slot: &mut Option<Waker>) {
     if let Some(waker) = slot.take() {
         waker.wake();

@@ -1,13 +1,13 @@
 //! All of a client's memory.
 
-use core::cell::RefCell;
+use core::cell::{Cell, RefCell};
 use core::mem::MaybeUninit;
 
 use dp_core::sender::{Lane, Node, Sender, Slot, Tables};
 use dp_proto::{AckMode, AttrWriter, BinaryFrame, Origin, Writer};
 
 use crate::link::Link;
-use crate::queue::{Queue, Tag};
+use crate::queue::Queue;
 use crate::state::State;
 use crate::{Boot, Client, Config, ConfigError, Driver};
 
@@ -20,9 +20,13 @@ use crate::{Boot, Client, Config, ConfigError, Driver};
 /// | `QUEUE` | bytes for records: each takes its length plus 4, and each batch 9 more |
 /// | `FRAME` | bytes of the largest frame, at most 61,440; each node has a buffer of this size |
 /// | `TABLE` | entries of snappy's table, such as 256; with 0 no compression is linked in |
+/// | `REPLY` | bytes kept of each node's reply: at least 64, and 36 more than a server's host name |
 ///
-/// On a 32-bit target its size is at most
-/// `QUEUE + 2 × TABLE + NODES × (FRAME + 128) + 40 × IN_FLIGHT + 56 × NODES + 208` bytes.
+/// On a 32-bit target its size is
+/// `QUEUE + 2 × TABLE + NODES × (FRAME + REPLY + 56) + 36 × IN_FLIGHT + 168` bytes, with each
+/// buffer rounded up to a multiple of 4.
+// The buffers come last, because short offsets make for short instructions.
+#[repr(C)]
 pub struct Storage<
     'a,
     const NODES: usize,
@@ -30,13 +34,14 @@ pub struct Storage<
     const QUEUE: usize,
     const FRAME: usize,
     const TABLE: usize = 0,
+    const REPLY: usize = 128,
 > {
     state: MaybeUninit<RefCell<State<'a>>>,
-    slots: MaybeUninit<[Slot; IN_FLIGHT]>,
     lanes: MaybeUninit<[Lane; 1]>,
     nodes: MaybeUninit<[Node; NODES]>,
-    links: [Link<FRAME>; NODES],
-    table: RefCell<[u16; TABLE]>,
+    slots: MaybeUninit<[Slot; IN_FLIGHT]>,
+    links: [Link<FRAME, REPLY>; NODES],
+    table: [u16; TABLE],
     queue: [u8; QUEUE],
 }
 
@@ -47,7 +52,8 @@ impl<
     const QUEUE: usize,
     const FRAME: usize,
     const TABLE: usize,
-> Storage<'a, NODES, IN_FLIGHT, QUEUE, FRAME, TABLE>
+    const REPLY: usize,
+> Storage<'a, NODES, IN_FLIGHT, QUEUE, FRAME, TABLE, REPLY>
 {
     /// Unused memory. Parameters out of range fail to compile.
     #[expect(clippy::new_without_default, reason = "it belongs in a static, not on the stack")]
@@ -55,7 +61,7 @@ impl<
         const {
             assert!(NODES > 0 && NODES <= 250, "NODES must be 1 to 250");
             assert!(IN_FLIGHT > 0 && IN_FLIGHT <= 250, "IN_FLIGHT must be 1 to 250");
-            assert!(IN_FLIGHT <= Tag::WAITING.0 as usize);
+            assert!(REPLY >= 64, "REPLY must be at least 64");
             assert!(FRAME <= 60 * 1024, "FRAME must be at most 61440, which any server takes");
             assert!(State::max_record_len(Queue::max_body(QUEUE)) > 0, "QUEUE is too small");
         }
@@ -65,7 +71,7 @@ impl<
             lanes: MaybeUninit::uninit(),
             nodes: MaybeUninit::uninit(),
             links: [const { Link::new() }; NODES],
-            table: RefCell::new([0; TABLE]),
+            table: [0; TABLE],
             queue: [0; QUEUE],
         }
     }
@@ -75,7 +81,7 @@ impl<
         &'a mut self,
         config: &'a Config<'a>,
         boot: Boot,
-    ) -> Result<(Client<'a>, Driver<'a, NODES, FRAME, TABLE>), ConfigError> {
+    ) -> Result<(Client<'a>, Driver<'a, NODES, FRAME, TABLE, REPLY>), ConfigError> {
         config.check()?;
         let fits = |_: &_| (1..=NODES).contains(&config.nodes.len());
         let link = self.links.first_mut().filter(fits).ok_or(ConfigError::Nodes)?;
@@ -95,7 +101,7 @@ impl<
             state.get_mut().sender.add_node();
         }
         let client = Client(state);
-        Ok((client, Driver { client, links: &self.links, table: &self.table }))
+        Ok((client, Driver { client, links: &self.links, table: Cell::new(Some(&mut self.table)) }))
     }
 }
 
@@ -111,3 +117,10 @@ fn body_room(config: &Config<'_>, frame: &mut [u8]) -> usize {
     }
     taken.finish().map_or(0, |taken| frame.len() - taken)
 }
+
+// The documented formula, checked whenever this is built for a microcontroller.
+#[cfg(all(target_os = "none", target_pointer_width = "32"))]
+const _: () = assert!(
+    size_of::<Storage<'_, 3, 5, 4096, 512, 256, 64>>()
+        <= 4096 + 2 * 256 + 3 * (512 + 64 + 56) + 36 * 5 + 168
+);

@@ -101,9 +101,14 @@ fn split_pair(pair: &[u8]) -> Option<(&[u8], &[u8])> {
 }
 
 /// An unsigned decimal attribute value.
-#[inline]
+#[cfg_attr(target_os = "none", inline(never))]
+#[cfg_attr(not(target_os = "none"), inline)]
 pub fn parse_number(digits: &[u8]) -> Option<u64> {
-    core::str::from_utf8(digits).ok()?.parse().ok()
+    // `str::parse` would cost firmware a UTF-8 check and 600 bytes.
+    let append = |number: u64, digit: &u8| {
+        number.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?.into())
+    };
+    digits.iter().try_fold(0, append).filter(|_| !digits.is_empty())
 }
 
 /// Why attributes cannot be sent or accepted.
@@ -163,7 +168,8 @@ impl<'w, 'a> AttrWriter<'w, 'a> {
     }
 
     /// Appends one pair.
-    #[inline]
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub fn pair(&mut self, key: &str, value: &[u8]) -> &mut Self {
         self.key(key).bytes(value);
         self
@@ -176,7 +182,8 @@ impl<'w, 'a> AttrWriter<'w, 'a> {
     }
 
     /// Starts a pair, and lends the writer for its value.
-    #[inline]
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub fn key(&mut self, key: &str) -> &mut Writer<'a> {
         self.separate().bytes(key.as_bytes()).u8(b'=')
     }

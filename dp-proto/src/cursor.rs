@@ -81,7 +81,8 @@ impl<'a> Writer<'a> {
     }
 
     /// Appends bytes.
-    #[inline]
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
         let start = self.len;
         self.skip(bytes.len());

@@ -57,15 +57,29 @@ impl Origin {
 
     /// Appends the attributes.
     pub fn write(&self, attrs: &mut AttrWriter<'_, '_>) {
+        let out = attrs.key(key::PRODUCER);
         let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble & 15)];
-        let hex = self.producer.to_be_bytes().map(|byte| [digit(byte >> 4), digit(byte)]);
-        attrs.pair(key::PRODUCER, hex.as_flattened());
-        attrs.number(key::LANE, u64::from(self.lane)).number(key::SEQ, self.seq);
-        if let Some(after) = self.after {
-            attrs.number(key::AFTER, after);
+        for &byte in self.producer.to_le_bytes().iter().rev() {
+            out.bytes(&[digit(byte >> 4), digit(byte)]);
         }
-        if let Some(from) = self.from {
-            attrs.number(key::FROM, from);
+        write_number(attrs, key::LANE, Some(self.lane.into()));
+        write_number(attrs, key::SEQ, Some(self.seq));
+        write_number(attrs, key::AFTER, self.after);
+        write_number(attrs, key::FROM, self.from);
+    }
+}
+
+/// [`AttrWriter::number`] is faster, but its tables and unrolled loops cost firmware 600 bytes.
+#[inline(never)]
+fn write_number(attrs: &mut AttrWriter<'_, '_>, key: &str, value: Option<u64>) {
+    let Some(mut value) = value else { return };
+    let mut digits = [0; 20];
+    for at in (0..digits.len()).rev() {
+        digits[at] = b'0' + (value % 10) as u8;
+        value /= 10;
+        if value == 0 {
+            attrs.pair(key, &digits[at..]);
+            return;
         }
     }
 }

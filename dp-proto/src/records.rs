@@ -125,6 +125,12 @@ impl RecordWriter {
         Self { layout, len: 0 }
     }
 
+    /// Goes on with a body of `len` bytes.
+    #[inline]
+    pub const fn resume(layout: Layout, len: usize) -> Self {
+        Self { layout, len }
+    }
+
     /// The size of the body.
     #[inline]
     pub const fn len(&self) -> usize {

@@ -31,6 +31,12 @@ impl Filling {
         Self { writer: RecordWriter::new(layout), count: 0, opened: now }
     }
 
+    /// A batch of `count` records and `len` bytes, for a driver that keeps only those numbers.
+    #[inline]
+    pub const fn resume(layout: Layout, opened: Instant, count: u16, len: usize) -> Self {
+        Self { writer: RecordWriter::resume(layout, len), count, opened }
+    }
+
     /// The body so far: its size, and the size it would have with another record.
     #[inline]
     pub const fn body(&self) -> &RecordWriter {

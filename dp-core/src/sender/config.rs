@@ -9,7 +9,7 @@ pub struct Config {
     /// How many nodes to stay connected to, one connection each.
     pub connections: u16,
     /// Whether to pick those nodes at random. If not, they are the first ones added, and the next
-    /// takes over only when one has failed several times in a row.
+    /// takes over only when one has failed several times in a row. Bare metal never shuffles.
     pub shuffle: bool,
     /// How often to pick them afresh, when they are shuffled and some are spare.
     pub repick_interval: Option<Millis>,
@@ -47,6 +47,10 @@ impl Config {
         backoff: Backoff { first: 50, cap: 2_000 },
         slow_backoff: Backoff { first: 500, cap: 10_000 },
     };
+
+    pub(super) const fn shuffles(&self) -> bool {
+        super::HOSTED && self.shuffle
+    }
 }
 
 impl Default for Config {

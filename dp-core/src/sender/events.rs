@@ -1,6 +1,6 @@
 //! What goes into a sender and what comes out.
 
-use dp_proto::{AckMode, Code, Origin, Reply, key, parse_number};
+use dp_proto::{AckMode, Attrs, BinaryReply, Code, Origin, Reply, key, parse_number};
 
 use super::tables::Index;
 use crate::Instant;
@@ -41,6 +41,11 @@ pub struct Conn {
     /// The node at the other end.
     pub node: NodeId,
     pub(super) generation: u16,
+}
+
+impl Conn {
+    /// All zeros, to fill a driver's static table until its first [`Action::Connect`].
+    pub const PLACEHOLDER: Self = Self { node: NodeId(0), generation: 0 };
 }
 
 /// What the core needs to know of a batch.
@@ -142,7 +147,8 @@ pub enum Outcome {
 pub enum Cause {
     /// The server refused it for good.
     Refused(Code),
-    /// A server that answers other frames keeps closing the connection on this large one.
+    /// A server that answers other frames keeps closing the connection on this large one. Never
+    /// on bare metal.
     TooLarge,
     /// Its deadline passed.
     TimedOut,
@@ -166,19 +172,30 @@ pub struct Answer {
 
 impl Answer {
     /// Reads a reply leniently: the last copy of a key wins.
+    #[inline]
     pub fn of(reply: &Reply<'_>) -> Self {
-        let (id, attrs) = match reply {
-            Reply::Ping | Reply::Heartbeat(_) => return Self::default(),
-            Reply::Binary(reply) => (Some(reply.uniq), reply.attrs),
-            Reply::Text(reply) => (None, reply.attrs),
-        };
+        match reply {
+            Reply::Ping | Reply::Heartbeat(_) => Self::default(),
+            Reply::Binary(reply) => Self::of_binary(reply),
+            Reply::Text(reply) => Self::read(None, reply.attrs),
+        }
+    }
+
+    /// The same, for a sender that writes type 7 only.
+    #[inline]
+    pub fn of_binary(reply: &BinaryReply<'_>) -> Self {
+        Self::read(Some(reply.uniq), reply.attrs)
+    }
+
+    #[inline(always)]
+    fn read(id: Option<u32>, attrs: Attrs<'_>) -> Self {
         let mut answer = Self { id, ..Self::default() };
         for (name, value) in attrs.pairs() {
             if name == key::ERROR_CODE.as_bytes() {
                 answer.error = Code::from_attr(value);
             } else if name == key::MARK.as_bytes() {
                 answer.mark = parse_number(value);
-            } else if name == key::MESSAGE_ID.as_bytes() && id.is_none() {
+            } else if id.is_none() && name == key::MESSAGE_ID.as_bytes() {
                 answer.id = match value {
                     [b'-', digits @ ..] => parse_number(digits).map(u64::wrapping_neg),
                     digits => parse_number(digits),

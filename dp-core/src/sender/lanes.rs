@@ -2,8 +2,9 @@
 
 use dp_proto::{AckMode, Origin};
 
-use super::tables::{Index, NONE, SlotState};
-use super::{Action, BatchId, Node, Order, Sender, Slot, Submission, Transmit};
+use super::tables::{Index, NONE, Seq, SlotState};
+use super::{Action, BatchId, HOSTED, Node, Order, Sender, Slot, Submission, Transmit};
+use crate::time::Alarm;
 use crate::{Backoff, Instant};
 
 /// What stands between a lane and a node.
@@ -30,7 +31,7 @@ impl Sender<'_> {
             state: SlotState::Waiting,
             id: slot.id,
             size: batch.size.max(1),
-            deadline: batch.deadline,
+            deadline: Alarm::new(batch.deadline),
             prev,
             lane,
             order: batch.order,
@@ -38,7 +39,7 @@ impl Sender<'_> {
             ..Slot::EMPTY
         };
         if let Some(deadline) = batch.deadline {
-            deadline.advance(&mut self.sweep_at);
+            self.sweep_at.advance(deadline);
         }
         self.wake_lane(lane);
         Some(BatchId(index))
@@ -66,17 +67,19 @@ impl Sender<'_> {
         }
         // A deadline left from the last busy spell could be so old that it reads as the future.
         if self.pending == 0 {
-            (self.sweep_at, self.probing) = (None, false);
+            (self.sweep_at, self.probing) = (Alarm::OFF, false);
         }
         self.pending += 1;
         Some(index)
     }
 
     /// Ids of one slot differ by this, so that a reply finds its slot without a search.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn id_step(&self) -> u32 {
         (self.slots.len() as u32).next_power_of_two()
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
     fn link_after(&mut self, lane: Index, prev: Index) -> &mut Index {
         if prev == NONE { &mut self.lane(lane).head } else { &mut self.slot(prev).next }
     }
@@ -86,7 +89,7 @@ impl Sender<'_> {
         *self.link_after(lane, prev) = next;
         *(if next == NONE { &mut self.lane(lane).tail } else { &mut self.slot(next).prev }) = prev;
         if self.lane(lane).head == NONE {
-            self.lane(lane).hold = None;
+            self.lane(lane).hold = Alarm::OFF;
         }
         self.wake_lane(lane);
     }
@@ -105,12 +108,13 @@ impl Sender<'_> {
     }
 
     /// Pauses a lane. Refusals during the pause are of frames sent before it, and do not lengthen it.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn hold_lane(&mut self, now: Instant, index: Index, backoff: Backoff) {
         let lane = &mut self.lanes[usize::from(index)];
-        if lane.hold.is_none() {
+        if lane.hold.is_off() {
             let until = now + backoff.next(&mut lane.failures, &mut self.jitter);
-            lane.hold = Some(until);
-            until.advance(&mut self.sweep_at);
+            lane.hold.advance(until);
+            self.sweep_at.advance(until);
         }
     }
 
@@ -118,9 +122,7 @@ impl Sender<'_> {
     pub(super) fn poll_transmit(&mut self, now: Instant) -> Option<Action> {
         let any_healthy = self.known().iter().any(Node::is_healthy);
         let config = self.config;
-        let takes = |node: &Node| {
-            (if any_healthy { node.is_healthy() } else { node.is_open() }) && node.has_room(config)
-        };
+        let takes = |node: &Node| node.takes_frame(config, any_healthy);
         let last = self.ready.tail;
         if last == NONE || !self.known().iter().any(takes) {
             return None;
@@ -159,14 +161,14 @@ impl Sender<'_> {
     fn choose_for(&self, lane: Index, takes: impl Fn(&Node) -> bool) -> Choice {
         let state = &self.lanes[usize::from(lane)];
         let waiting = self.front(lane).find(|(_, slot)| slot.state == SlotState::Waiting);
-        let Some((index, slot)) = waiting.filter(|(_, s)| !s.writing && state.hold.is_none())
-        else {
+        let Some((index, slot)) = waiting.filter(|(_, s)| !s.writing && state.hold.is_off()) else {
             return Choice::Sleep;
         };
         let go = |node| Choice::Go { slot: index, node };
         let node = |index: Index| self.nodes.get(usize::from(index));
         // A frame under suspicion goes only where a close would say something about it.
-        let fits = |index| node(index).is_some_and(|n| takes(n) && (n.proven || slot.strikes == 0));
+        let suspect = HOSTED && slot.strikes > 0;
+        let fits = |index| node(index).is_some_and(|n| takes(n) && (n.proven || !suspect));
         let mut home = slot.node;
 
         if slot.order != Order::Loose {
@@ -201,7 +203,8 @@ impl Sender<'_> {
     fn transmit(&mut self, now: Instant, index: Index, to: Index) -> Transmit {
         let (step, before) = (self.id_step(), *self.slot(index));
         let numbered = before.wants_reply && before.order != Order::Positioned;
-        let origin = self.producer.filter(|_| numbered).map(|id| self.number(id, index, to));
+        let producer = self.producer.filter(|_| numbered).map(u128::from_ne_bytes);
+        let origin = producer.map(|id| self.number(id, index, to));
         let slot = self.slot(index);
         slot.id = slot.id.wrapping_add(step);
         (slot.state, slot.node, slot.sent_at, slot.writing) = (SlotState::InFlight, to, now, true);
@@ -219,7 +222,7 @@ impl Sender<'_> {
         node.unwritten = node.unwritten.saturating_add(before.size);
         self.lane(before.lane).node = to;
         self.turn = to + 1;
-        (now + self.config.reply_timeout).advance(&mut self.sweep_at);
+        self.sweep_at.advance(now + self.config.reply_timeout);
         let (conn, again) = (self.conn(to), before.node != NONE);
         Transmit { conn, batch: BatchId(index), id, origin, again }
     }
@@ -229,24 +232,25 @@ impl Sender<'_> {
     /// A batch keeps its number for as long as it stays with one node. Every node has sequences of
     /// its own, because two addresses can lead to one collector.
     fn number(&mut self, producer: u128, index: Index, to: Index) -> Origin {
-        let Slot { mut seq, node, lane, .. } = *self.slot(index);
+        let Slot { seq, node, lane, .. } = *self.slot(index);
+        let mut seq = seq.get();
         // One that is ahead in the lane may have come to this node since, with a higher number.
-        let outranks = |(_, other): (Index, &Slot)| other.node == to && other.seq > seq;
+        let outranks = |(_, other): (Index, &Slot)| other.node == to && other.seq.get() > seq;
         if node != to || seq == 0 || self.front(lane).take_while(|s| s.0 != index).any(outranks) {
-            self.seq += 1;
-            seq = self.seq;
-            self.slot(index).seq = seq;
+            seq = self.seq.get() + 1;
+            self.seq = Seq::new(seq);
+            self.slot(index).seq = self.seq;
         }
         let mut after = 0;
         let mut next = self.lane(lane).head;
         while let Some(other) = self.slots.get_mut(usize::from(next)).filter(|s| s.node != NONE) {
-            if next != index && other.node == to && other.seq < seq {
+            if next != index && other.node == to && other.seq.get() < seq {
                 // A waiting one is behind this in the lane, and could not be sent first: it gives
                 // up its number.
                 if other.state == SlotState::Waiting {
-                    other.seq = 0;
+                    other.seq = Seq::NONE;
                 }
-                after = after.max(other.seq);
+                after = after.max(other.seq.get());
             }
             next = other.next;
         }

@@ -20,11 +20,16 @@ pub use events::{Action, Answer, BatchId, Cause, CloseReason, Conn, NodeId, Outc
 pub use events::{Order, Submission, Transmit};
 pub use tables::{Lane, Node, Slot};
 
+use crate::time::Alarm;
 use crate::{Instant, Jitter};
-use tables::{Index, NONE};
+use tables::{Index, NONE, Seq};
 
 /// The size of frame that every DataProxy configuration accepts.
 pub const SAFE_FRAME_LEN: usize = 64 * 1024;
+
+/// Bare metal has no flash to spare for shuffling a fleet of nodes, nor RAM for a frame over
+/// [`SAFE_FRAME_LEN`], so the code for both is left out there.
+const HOSTED: bool = cfg!(not(target_os = "none"));
 
 /// The sender's state machine.
 ///
@@ -35,16 +40,17 @@ pub const SAFE_FRAME_LEN: usize = 64 * 1024;
 #[derive(Debug)]
 pub struct Sender<'a> {
     config: &'a Config,
-    producer: Option<u128>,
+    /// As bytes, which need no padding.
+    producer: Option<[u8; 16]>,
     slots: &'a mut [Slot],
     lanes: &'a mut [Lane],
     nodes: &'a mut [Node],
     jitter: Jitter,
     /// The last sequence number given out.
-    seq: u64,
+    seq: Seq,
     /// No deadline of a slot or lane comes before this.
-    sweep_at: Option<Instant>,
-    repick_at: Option<Instant>,
+    sweep_at: Alarm,
+    repick_at: Alarm,
     /// Slots and nodes past these have never been used, and scans stop there.
     slots_used: Index,
     nodes_used: Index,
@@ -73,7 +79,8 @@ impl Queue {
     const EMPTY: Self = Self { head: NONE, tail: NONE };
 }
 
-/// The memory that a [`Sender`] works in. Entries past the first 65,535 of each are left unused.
+/// The memory that a [`Sender`] works in. Entries past the first 65,535 of each, or 255 on
+/// bare metal, are left unused.
 #[derive(Debug)]
 pub struct Tables<'a> {
     /// One for each batch between submission and outcome.
@@ -98,14 +105,14 @@ impl<'a> Sender<'a> {
         }
         Self {
             config,
-            producer,
+            producer: producer.map(u128::to_ne_bytes),
             slots: lend(tables.slots, Slot::EMPTY),
             lanes: lend(tables.lanes, Lane::EMPTY),
             nodes: lend(tables.nodes, Node::EMPTY),
             jitter: Jitter::new(seed),
-            seq: 0,
-            sweep_at: None,
-            repick_at: None,
+            seq: Seq::NONE,
+            sweep_at: Alarm::OFF,
+            repick_at: Alarm::OFF,
             slots_used: 0,
             nodes_used: 0,
             free: NONE,
@@ -120,7 +127,7 @@ impl<'a> Sender<'a> {
 
     /// The next thing for the driver to do.
     pub fn poll(&mut self, now: Instant) -> Option<Action> {
-        if self.sweep_at.is_some_and(|at| now.has_reached(at)) {
+        if self.sweep_at.ring(now) {
             self.sweep(now);
         }
         // A connection closes before the batch that it was half way through is given back.
@@ -129,10 +136,14 @@ impl<'a> Sender<'a> {
 
     /// When to call [`poll`](Self::poll) if nothing else happens. `None` means never.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        let mut next = self.sweep_at.filter(|_| self.pending > 0);
-        let nodes = self.known().iter().flat_map(|node| [node.rest, node.deadline(self.config)]);
-        nodes.chain([self.repick_at]).flatten().for_each(|at| at.advance(&mut next));
-        next
+        let mut next = if self.pending > 0 { self.sweep_at } else { Alarm::OFF };
+        let mut wake = |at: Option<Instant>| at.map(|at| next.advance(at));
+        wake(self.repick_at.get().filter(|_| HOSTED));
+        for node in self.known() {
+            wake(node.rest.get());
+            wake(node.deadline(self.config));
+        }
+        next.get()
     }
 
     /// Batches submitted and not yet given back.
@@ -155,18 +166,23 @@ impl<'a> Sender<'a> {
         self.known().iter().filter(|node| node.is_open()).count()
     }
 
+    // Out of line on firmware, so that each bounds check is there once.
+    #[cfg_attr(target_os = "none", inline(never))]
     fn known(&self) -> &[Node] {
         &self.nodes[..self.nodes_used.into()]
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
     fn slot(&mut self, index: Index) -> &mut Slot {
         &mut self.slots[usize::from(index)]
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
     fn lane(&mut self, index: Index) -> &mut Lane {
         &mut self.lanes[usize::from(index)]
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
     fn node(&mut self, index: Index) -> &mut Node {
         &mut self.nodes[usize::from(index)]
     }

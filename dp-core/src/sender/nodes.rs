@@ -1,8 +1,9 @@
 //! Which nodes to be connected to, and when to give up on a connection.
 
 use super::tables::{Index, Link};
-use super::{Action, CloseReason, Conn, Node, NodeId, Sender};
+use super::{Action, CloseReason, Conn, HOSTED, Node, NodeId, Sender};
 use crate::Instant;
+use crate::time::Alarm;
 
 /// Failures in a row after which an unshuffled node gives way to the next: a few seconds, so that a
 /// restart does not move a sender away.
@@ -11,8 +12,9 @@ const PATIENCE: u8 = 6;
 impl Sender<'_> {
     /// Adds a server, or gives `None` when the node table is full.
     pub fn add_node(&mut self) -> Option<NodeId> {
-        let index = self.nodes.iter().position(|node| node.link == Link::Vacant)? as Index;
-        let rank = if self.config.shuffle { self.random_rank() } else { index };
+        let place = self.nodes.iter().position(|node| node.link == Link::Vacant)?;
+        let rank = if self.config.shuffles() { self.random_rank() } else { place as u16 };
+        let index = place as Index;
         let node = self.node(index);
         *node = Node { link: Link::Down, rank, generation: node.generation, ..Node::EMPTY };
         self.nodes_used = self.nodes_used.max(index + 1);
@@ -23,7 +25,7 @@ impl Sender<'_> {
     /// Removes a server, once what is in flight to it has been answered.
     pub fn retire_node(&mut self, id: NodeId) {
         let Some(node) = self.nodes.get_mut(id.index()) else { return };
-        (node.retired, node.rest) = (true, None);
+        (node.retired, node.rest) = (true, Alarm::OFF);
         node.link = match node.link {
             Link::Down => Link::Vacant,
             Link::Connecting => Link::Closing(CloseReason::Drained),
@@ -35,7 +37,7 @@ impl Sender<'_> {
 
     /// Picks the nodes afresh, if they are shuffled. Old connections serve until the new are up.
     pub fn repick(&mut self) {
-        if self.config.shuffle {
+        if self.config.shuffles() {
             for index in 0..self.nodes_used {
                 let rank = self.random_rank();
                 let node = self.node(index);
@@ -65,13 +67,14 @@ impl Sender<'_> {
     /// Connecting failed, or the connection broke, or what came on it was not a reply.
     pub fn handle_closed(&mut self, now: Instant, conn: Conn) {
         let Some(node) = self.current(conn) else { return };
-        if node.is_connected() {
+        if HOSTED && node.is_connected() {
             self.blame_largest(conn.node.0);
         }
         self.take_down(now, conn.node.0);
     }
 
     /// The node of `conn`, if that is still its connection.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn current(&mut self, conn: Conn) -> Option<&mut Node> {
         let live = |node: &Node| node.is_connected() || node.link == Link::Connecting;
         self.nodes.get_mut(conn.node.index()).filter(|n| n.generation == conn.generation && live(n))
@@ -83,16 +86,17 @@ impl Sender<'_> {
 
     /// Counts a failure against a node, and rests it. Failures during the rest come from frames
     /// sent before it, and do not count again.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn rest_node(&mut self, now: Instant, index: Index) {
         let node = &mut self.nodes[usize::from(index)];
-        if node.rest.is_none() {
-            node.rest = Some(now + self.config.backoff.next(&mut node.failures, &mut self.jitter));
+        if node.rest.is_off() {
+            node.rest.advance(now + self.config.backoff.next(&mut node.failures, &mut self.jitter));
             self.reranked = true;
         }
     }
 
     pub(super) fn poll_nodes(&mut self, now: Instant) -> Option<Action> {
-        if self.repick_at.take_if(|at| now.has_reached(*at)).is_some() {
+        if HOSTED && self.repick_at.ring(now) {
             self.repick();
             self.reranked = true;
         }
@@ -104,16 +108,16 @@ impl Sender<'_> {
     }
 
     fn poll_node(&mut self, now: Instant, index: Index, settled: bool) -> Option<Action> {
-        let (config, probing, conn) = (self.config, self.probing, self.conn(index));
+        let (config, probing, conn) = (self.config, HOSTED && self.probing, self.conn(index));
         let node = self.node(index);
-        node.rest.take_if(|until| now.has_reached(*until));
+        node.rest.ring(now);
         if node.is_open() && !node.wanted && settled {
             node.link = Link::Draining;
         }
         let due = node.deadline(config).is_some_and(|at| now.has_reached(at));
         let greet = (config.greet || probing || node.doubted) && !node.proven && !node.is_awaited();
         let reason = match node.link {
-            Link::Down if node.wanted && node.rest.is_none() => {
+            Link::Down if node.wanted && node.rest.is_off() => {
                 (node.link, node.since) = (Link::Connecting, now);
                 return Some(Action::Connect(conn));
             }
@@ -147,7 +151,7 @@ impl Sender<'_> {
 
     /// Wants the nodes with the fewest failures, and among those the lowest ranks.
     fn choose(&mut self, now: Instant) {
-        let patience = if self.config.shuffle { 1 } else { PATIENCE };
+        let patience = if self.config.shuffles() { 1 } else { PATIENCE };
         let key = |index: usize, node: &Node| {
             (u32::from(node.failures / patience) << 16 | u32::from(node.rank), index)
         };
@@ -161,9 +165,12 @@ impl Sender<'_> {
             self.node(index).wanted = wanted;
             spare |= node.is_listed() && !wanted;
         }
-        let interval = self.config.repick_interval.filter(|_| spare && self.config.shuffle);
-        self.repick_at = interval
-            .map(|span| self.repick_at.unwrap_or_else(|| now + self.jitter.spread(span).max(1)));
+        let interval = self.config.repick_interval.filter(|_| spare && self.config.shuffles());
+        match interval {
+            None => self.repick_at = Alarm::OFF,
+            Some(_) if !self.repick_at.is_off() => {}
+            Some(span) => self.repick_at.advance(now + self.jitter.spread(span).max(1)),
+        }
     }
 
     fn random_rank(&mut self) -> u16 {

@@ -1,22 +1,45 @@
 //! The entries of the tables that a sender borrows.
 
-use super::{CloseReason, Config, Order, Outcome};
-use crate::Instant;
+use dp_proto::Code;
 
+use super::{Cause, CloseReason, Config, Order, Outcome};
+use crate::Instant;
+use crate::time::Alarm;
+
+#[cfg(not(target_os = "none"))]
 pub(super) type Index = u16;
+#[cfg(target_os = "none")]
+pub(super) type Index = u8;
 pub(super) const NONE: Index = Index::MAX;
+
+/// A `u64` in halves, so that a 32-bit target does not pad the tables for it.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub(super) struct Seq(u32, u32);
+
+impl Seq {
+    pub(super) const NONE: Self = Self::new(0);
+
+    pub(super) const fn new(seq: u64) -> Self {
+        Self(seq as u32, (seq >> 32) as u32)
+    }
+
+    pub(super) const fn get(self) -> u64 {
+        (self.1 as u64) << 32 | self.0 as u64
+    }
+}
 
 /// Room for one batch.
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Slot {
-    /// Its number on `node`, or 0 while it has none.
-    pub(super) seq: u64,
+    /// Its number on `node`, or 0 while it has none. Once it has ended as refused, the code.
+    pub(super) seq: Seq,
     pub(super) state: SlotState,
     /// The request id of its latest sending. The low bits are the slot's index.
     pub(super) id: u32,
     pub(super) size: u32,
-    pub(super) deadline: Option<Instant>,
+    pub(super) deadline: Alarm,
     pub(super) sent_at: Instant,
     /// Neighbours in the lane. `next` also links the free list and the resolved queue.
     pub(super) prev: Index,
@@ -39,17 +62,30 @@ pub(super) enum SlotState {
     Free,
     Waiting,
     InFlight,
-    Done(Outcome),
+    Done(End),
+}
+
+/// An [`Outcome`] in one byte, which the rest of its slot completes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub(super) enum End {
+    Stored,
+    Written,
+    Refused,
+    TooLarge,
+    TimedOut,
+    Cancelled,
+    Closed,
 }
 
 impl Slot {
     /// An unused slot.
     pub const EMPTY: Self = Self {
-        seq: 0,
+        seq: Seq::NONE,
         state: SlotState::Free,
         id: 0,
         size: 0,
-        deadline: None,
+        deadline: Alarm::OFF,
         sent_at: Instant(0),
         prev: NONE,
         next: NONE,
@@ -62,6 +98,20 @@ impl Slot {
         maybe_stored: false,
     };
 
+    pub(super) fn outcome(&self) -> Option<Outcome> {
+        let SlotState::Done(end) = self.state else { return None };
+        let cause = match end {
+            End::Stored => return Some(Outcome::Stored),
+            End::Written => return Some(Outcome::Written),
+            End::Refused => Cause::Refused(Code(self.seq.get() as u32)),
+            End::TooLarge => Cause::TooLarge,
+            End::TimedOut => Cause::TimedOut,
+            End::Cancelled => Cause::Cancelled,
+            End::Closed => Cause::Closed,
+        };
+        Some(Outcome::Failed { cause, maybe_stored: self.maybe_stored })
+    }
+
     pub(super) fn is_unresolved(&self) -> bool {
         matches!(self.state, SlotState::Waiting | SlotState::InFlight)
     }
@@ -72,7 +122,7 @@ impl Slot {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Lane {
     /// Nothing leaves before this.
-    pub(super) hold: Option<Instant>,
+    pub(super) hold: Alarm,
     /// Its unresolved slots, oldest first. Those that have ever been sent come before the rest.
     pub(super) head: Index,
     pub(super) tail: Index,
@@ -87,7 +137,7 @@ pub struct Lane {
 impl Lane {
     /// An unused lane.
     pub const EMPTY: Self = Self {
-        hold: None,
+        hold: Alarm::OFF,
         head: NONE,
         tail: NONE,
         next: NONE,
@@ -103,7 +153,7 @@ impl Lane {
 pub struct Node {
     pub(super) link: Link,
     /// Until then it is frozen if unconnected, and busy if connected.
-    pub(super) rest: Option<Instant>,
+    pub(super) rest: Alarm,
     /// When connecting began, or the wait for an answer, or the idleness.
     pub(super) since: Instant,
     /// When the latest of the answered frames was sent.
@@ -144,7 +194,7 @@ impl Node {
     /// An unused node.
     pub const EMPTY: Self = Self {
         link: Link::Vacant,
-        rest: None,
+        rest: Alarm::OFF,
         since: Instant(0),
         answered: Instant(0),
         unwritten: 0,
@@ -161,11 +211,11 @@ impl Node {
     };
 
     pub(super) fn is_listed(&self) -> bool {
-        self.link != Link::Vacant && !self.retired
+        !matches!(self.link, Link::Vacant) && !self.retired
     }
 
     pub(super) fn is_open(&self) -> bool {
-        self.link == Link::Open
+        matches!(self.link, Link::Open)
     }
 
     pub(super) fn is_connected(&self) -> bool {
@@ -173,12 +223,16 @@ impl Node {
     }
 
     /// Open, and with nothing against it. Other open nodes are used only when none is healthy.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn is_healthy(&self) -> bool {
-        self.is_open() && self.rest.is_none() && !self.doubted
+        self.is_open() && self.rest.is_off() && !self.doubted
     }
 
-    pub(super) fn has_room(&self, config: &Config) -> bool {
-        self.in_flight < config.max_in_flight.max(1) && self.unwritten < config.write_window.max(1)
+    #[cfg_attr(target_os = "none", inline(never))]
+    pub(super) fn takes_frame(&self, config: &Config, any_healthy: bool) -> bool {
+        (if any_healthy { self.is_healthy() } else { self.is_open() })
+            && self.in_flight < config.max_in_flight.max(1)
+            && self.unwritten < config.write_window.max(1)
     }
 
     pub(super) fn has_frames(&self) -> bool {

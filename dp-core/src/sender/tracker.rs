@@ -2,10 +2,11 @@
 
 use dp_proto::{Code, Retry};
 
-use super::tables::{Index, Link, NONE, SlotState};
-use super::{Action, Answer, BatchId, Cause, CloseReason, Conn, Node, Order, Outcome};
+use super::tables::{End, Index, Link, NONE, Seq, SlotState};
+use super::{Action, Answer, BatchId, CloseReason, Conn, Node, Order};
 use super::{SAFE_FRAME_LEN, Sender, Slot};
 use crate::Instant;
+use crate::time::Alarm;
 
 /// Closes that make a frame too large. All but the first must be on a connection that has answered.
 const STRIKES: u8 = 3;
@@ -24,7 +25,7 @@ impl Sender<'_> {
         }
         self.stop_writing(batch.0);
         if state == SlotState::InFlight && !wants_reply {
-            self.resolve(batch.0, Outcome::Written);
+            self.resolve(batch.0, End::Written);
         }
     }
 
@@ -52,7 +53,7 @@ impl Sender<'_> {
             Some(code) => self.refused(now, index, code),
             None => {
                 self.lane(slot.lane).failures = 0;
-                self.resolve(index, Outcome::Stored);
+                self.resolve(index, End::Stored);
             }
         }
         Some(BatchId(index))
@@ -61,7 +62,7 @@ impl Sender<'_> {
     /// Gives up on a batch. If it has been sent, it may still be stored.
     pub fn cancel(&mut self, batch: BatchId) {
         if self.slots.get(batch.index()).is_some_and(Slot::is_unresolved) {
-            self.fail(batch.0, Cause::Cancelled);
+            self.resolve(batch.0, End::Cancelled);
         }
     }
 
@@ -69,7 +70,7 @@ impl Sender<'_> {
     pub fn shut_down(&mut self) {
         for index in 0..self.slots_used {
             if self.slot(index).is_unresolved() {
-                self.abandon(index, Cause::Closed);
+                self.abandon(index, End::Closed);
             }
         }
         for index in 0..self.nodes_used {
@@ -84,7 +85,7 @@ impl Sender<'_> {
     pub(super) fn poll_outcome(&mut self) -> Option<Action> {
         let index = self.done.head;
         let slot = self.slots.get_mut(usize::from(index))?;
-        let SlotState::Done(outcome) = slot.state else { return None };
+        let outcome = slot.outcome()?;
         slot.state = SlotState::Free;
         self.done.head = core::mem::replace(&mut slot.next, self.free);
         if self.done.head == NONE {
@@ -99,12 +100,15 @@ impl Sender<'_> {
         let Slot { lane, node, order, prev, .. } = *self.slot(index);
         self.requeue(index, code.may_have_stored());
         match code.retry() {
-            // Its range follows one that has failed, and only its source can go back for that.
-            Retry::InOrder if order == Order::Positioned && prev == NONE => {
-                self.fail(index, Cause::Refused(code));
+            Retry::InOrder if order != Order::Positioned || prev != NONE => {
+                self.hold_lane(now, lane, self.config.backoff);
             }
-            Retry::Never => self.fail(index, Cause::Refused(code)),
-            Retry::InOrder => self.hold_lane(now, lane, self.config.backoff),
+            // Out of order here, its range follows one that has failed, and only its source can go
+            // back for that.
+            Retry::InOrder | Retry::Never => {
+                self.slot(index).seq = Seq::new(code.0.into());
+                self.resolve(index, End::Refused);
+            }
             Retry::Slowly => self.hold_lane(now, lane, self.config.slow_backoff),
             Retry::Elsewhere => {
                 self.rest_node(now, node);
@@ -118,10 +122,10 @@ impl Sender<'_> {
 
     /// Acts on the deadlines of slots and lanes that have come, and finds the next.
     pub(super) fn sweep(&mut self, now: Instant) {
-        let mut next = None;
+        let mut next = Alarm::OFF;
         let mut has_come = |at: Instant| {
             if !now.has_reached(at) {
-                at.advance(&mut next);
+                next.advance(at);
             }
             now.has_reached(at)
         };
@@ -131,11 +135,12 @@ impl Sender<'_> {
             if !slot.is_unresolved() {
                 continue;
             }
-            if self.lane(slot.lane).hold.take_if(|until| has_come(*until)).is_some() {
+            if self.lane(slot.lane).hold.get().is_some_and(&mut has_come) {
+                self.lane(slot.lane).hold = Alarm::OFF;
                 self.wake_lane(slot.lane);
             }
-            if slot.deadline.is_some_and(&mut has_come) {
-                self.abandon(index, Cause::TimedOut);
+            if slot.deadline.get().is_some_and(&mut has_come) {
+                self.abandon(index, End::TimedOut);
             } else if slot.state == SlotState::InFlight {
                 // A later frame has been answered, so the answer to this one is lost, not queued.
                 let overtaken = self.node(slot.node).answered.since(slot.sent_at) > 0;
@@ -146,7 +151,7 @@ impl Sender<'_> {
             }
         }
         if in_flight {
-            (now + self.config.reply_timeout.max(1)).advance(&mut next);
+            next.advance(now + self.config.reply_timeout.max(1));
         }
         self.sweep_at = next;
     }
@@ -164,7 +169,7 @@ impl Sender<'_> {
         let Some(slot) = self.slots.get_mut(usize::from(largest.0)) else { return };
         slot.strikes += 1;
         if slot.strikes >= STRIKES {
-            self.fail(largest.0, Cause::TooLarge);
+            self.resolve(largest.0, End::TooLarge);
         }
         self.probing = true;
     }
@@ -193,22 +198,18 @@ impl Sender<'_> {
     }
 
     /// Fails a batch without waiting for the rest of its frame, which costs the connection.
-    fn abandon(&mut self, index: Index, cause: Cause) {
+    fn abandon(&mut self, index: Index, end: End) {
         let Slot { writing, node, .. } = *self.slot(index);
         if writing {
             self.node(node).link = Link::Closing(CloseReason::Abandoned);
         }
-        self.fail(index, cause);
+        self.resolve(index, end);
     }
 
-    fn fail(&mut self, index: Index, cause: Cause) {
+    fn resolve(&mut self, index: Index, end: End) {
         let slot = self.slot(index);
-        let maybe_stored = slot.maybe_stored || slot.state == SlotState::InFlight;
-        self.resolve(index, Outcome::Failed { cause, maybe_stored });
-    }
-
-    fn resolve(&mut self, index: Index, outcome: Outcome) {
-        self.land(index, SlotState::Done(outcome));
+        slot.maybe_stored |= slot.state == SlotState::InFlight;
+        self.land(index, SlotState::Done(end));
         self.unlink(index);
         if !self.slot(index).writing {
             self.give_back(index);

@@ -91,7 +91,14 @@ is_isolated() {
 isolated() { # COMMAND...
     local user=()
     ((EUID == 0)) || user=(--map-root-user)
-    unshare --net "${user[@]}" sh -c 'ip link set lo up && exec "$@"' sh "$@"
+    DP_ISOLATED=1 unshare --net "${user[@]}" sh -c 'ip link set lo up && exec "$@"' sh "$@"
+}
+
+# Runs the script again under `isolated`, unless it is there already.
+enter_namespace() { # SCRIPT ARGUMENT...
+    [[ -n ${DP_ISOLATED:-} ]] && return
+    isolated "$@"
+    exit
 }
 
 require_isolation() {

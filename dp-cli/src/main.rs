@@ -3,9 +3,6 @@
 //! Data goes to standard output and all else to standard error. Exit 0 is success, 1 a failure
 //! and 2 a usage error.
 
-// Removed once every command that shares these helpers is here.
-#![allow(dead_code)]
-
 mod admin;
 mod args;
 mod commands;

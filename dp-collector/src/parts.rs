@@ -7,7 +7,6 @@ use std::time::Instant;
 
 use axum::Router;
 use prometheus_client::registry::Registry;
-use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use crate::Config;
@@ -43,16 +42,9 @@ pub(crate) struct Context<'a> {
     pub(super) admin: Router,
 }
 
-// Removed once the parts that call these are here.
-#[allow(dead_code)]
 impl Context<'_> {
     pub(crate) fn add(&mut self, part: impl Part + 'static) {
         self.parts.push(Arc::new(part));
-    }
-
-    /// The runtime of the web ports, which is started on first use.
-    pub(crate) fn runtime(&mut self) -> io::Result<Handle> {
-        self.web.runtime()
     }
 
     /// Turns true when the drain begins.

@@ -67,7 +67,8 @@ impl Web {
         Self { threads, runtime: None, stopping, alive: Some(alive), ended: ended.into() }
     }
 
-    pub(crate) fn runtime(&mut self) -> io::Result<Handle> {
+    /// Starts it on first use.
+    fn runtime(&mut self) -> io::Result<Handle> {
         let runtime = match self.runtime.take() {
             Some(runtime) => runtime,
             None => runtime::Builder::new_multi_thread()

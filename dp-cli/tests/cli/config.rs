@@ -1,5 +1,6 @@
 //! `dp serve --config`.
 
+use std::io::{Read, Write};
 use std::time::Duration;
 
 use dp_collector::Config;
@@ -59,10 +60,13 @@ fn a_denied_address_gets_no_answer() {
     let scratch = Scratch::new();
     scratch.write("dp.toml", "server.deny = [\"127.0.0.0/8\"]");
     let server = scratch.serve("data", &["--config", "dp.toml"]);
-    let mut connection = Connection::to(&server.listen);
-    // The server may have closed already.
-    let _ = std::io::Write::write_all(&mut connection.0, &frame(NAMES, &["x"]));
-    assert!(connection.reply().is_err());
+    let report = b"GET /dataproxy/message?groupId=g&streamId=s&dt=1&body=x HTTP/1.0\r\n\r\n";
+    for (port, request) in [(&server.listen, &frame(NAMES, &["x"])[..]), (&server.http, report)] {
+        let Connection(mut socket) = Connection::to(port);
+        // The server may have closed already.
+        let _ = socket.write_all(request);
+        assert_eq!(socket.read(&mut [0]).unwrap_or(0), 0);
+    }
     assert_eq!(scratch.read("data", &[]), [""; 0]);
 }
 

@@ -35,7 +35,6 @@ mod gate;
 mod head;
 mod index;
 mod lag;
-mod marks;
 mod options;
 mod queue;
 mod reader;

@@ -4,13 +4,13 @@ use std::task::Waker;
 
 use dp_core::origin::{Verdict, judge};
 use dp_proto::Code;
+use dp_uring::server::Marks;
 use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Options;
 use super::channel::{Channel, put_names};
 use super::entry::Message;
-use super::marks::Marks;
 use super::reply::Reply;
 use super::view::View;
 

@@ -10,11 +10,12 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::Instant;
 
+use dp_uring::server::Marks;
+
 use super::channel::Channel;
 use super::checkpoints::Hold;
 use super::head::Head;
 use super::index::Track;
-use super::marks::Marks;
 use super::scan::{Damage, Scanner, Step};
 use super::segment::{self, Active};
 use super::state::{self, State};
@@ -91,7 +92,7 @@ pub(super) fn recover(
     }
     view.bases = bases.into();
     view.written_since = (view.end > view.base()).then(Instant::now);
-    view.stats.marks = marks.len();
+    view.stats.marks = marks.iter().len();
 
     let before = view.offsets;
     let resume = pass_over_lost(&mut view, head, holds).max(known_end);

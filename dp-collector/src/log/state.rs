@@ -9,12 +9,12 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use dp_proto::Reader;
+use dp_proto::{Origin, Reader};
+use dp_uring::server::Marks;
 
 use super::channel::Channel;
 use super::file::{self, At};
 use super::index::Track;
-use super::marks::Marks;
 use super::view::View;
 
 const MAGIC: [u8; 4] = *b"DPST";
@@ -37,7 +37,11 @@ pub(super) fn encode(view: &View, marks: &Marks) -> Vec<u8> {
             state.channel.encode(out);
             file::put_u64s(out, [state.track.first, state.track.end, state.track.newest_ms]);
         }
-        marks.encode(out);
+        for (origin, position) in marks.iter() {
+            out.extend(origin.producer.to_be_bytes());
+            file::put_u64s(out, [origin.seq, position]);
+            out.extend(origin.lane.to_be_bytes());
+        }
     })
 }
 
@@ -58,6 +62,10 @@ fn decode(mut fields: Reader<'_>, max_marks: usize) -> Option<State> {
         view.add_channel(channel, Track { first, end, newest_ms, runs: Vec::new() });
     }
     let mut marks = Marks::new(max_marks);
-    marks.decode(fields)?;
+    while !fields.0.is_empty() {
+        let producer = u128::from_be_bytes(fields.array()?);
+        let (seq, position, lane) = (fields.u64()?, fields.u64()?, fields.u32()?);
+        marks.set(&Origin { producer, lane, seq, after: None, from: None }, position);
+    }
     Some(State { base, view, marks })
 }

@@ -9,11 +9,11 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use dp_proto::Code;
+use dp_uring::server::Marks;
 
 use super::entry::{self, Entry};
 use super::file::{self, At};
 use super::head::{Head, HeadFile};
-use super::marks::Marks;
 use super::queue::{Batch, Item, Queue};
 use super::reply::Replies;
 use super::segment::Active;
@@ -210,7 +210,7 @@ impl Writer {
         view.written_since.get_or_insert(started);
         view.stats.writes += 1;
         view.stats.write_time += started.elapsed();
-        view.stats.marks = self.marks.len();
+        view.stats.marks = self.marks.iter().len();
         self.roll_due |= view.runs >= MAX_RUNS;
         drop(view);
         if let Err(error) = self.write_head() {

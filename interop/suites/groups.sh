@@ -19,7 +19,7 @@ worker() { # NAME
 send_more() {
     local key
     for key in a b c d e f g h; do
-        numbered 250 $((sent + 1)) | send --group shared --key "$key" --ack sink
+        numbered 250 $((sent + 1)) | send --group shared --key "$key" --ack sink 2>>send.log
         sent=$((sent + 250))
     done
 }
@@ -72,7 +72,7 @@ same_lines "a new history-only group reads the topic and ends" records handled
 # The broker's own retention overtakes a group.
 expiring=("${consume[@]}" --name late --topic expiring --until-idle 200ms)
 "${expiring[@]}"
-echo lost | send --group expiring --ack sink
+echo lost | send --group expiring --ack sink 2>>send.log
 is_deleted() { [[ -z $(topic values expiring) ]]; }
 wait_until "the broker to delete a message" is_deleted
 if "${expiring[@]}" 2>gap.log; then fail "a gap went unreported"; fi

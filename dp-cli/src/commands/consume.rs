@@ -105,7 +105,7 @@ impl KafkaArgs {
         let read =
             |path| std::fs::read_to_string(&path).with_context(|| format!("cannot read {path:?}"));
         let file = self.kafka_options_file.map(read).transpose()?.unwrap_or_default();
-        let lines = file.trim_start_matches('\u{feff}').lines().map(str::trim);
+        let lines = file.trim_start_matches('\u{feff}').split(['\n', '\r']).map(str::trim);
         let lines = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
         for setting in lines.chain(self.kafka_option.iter().map(String::as_str)) {
             // The message does not quote it, since it may be a password.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, RebalanceProtocol};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaRespErr;
@@ -149,6 +150,11 @@ pub(super) struct Listener {
 }
 
 impl ClientContext for Listener {
+    /// Whatever matters in these lines comes to `error` as well, which says it once.
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, text: &str) {
+        tracing::debug!("librdkafka: {facility} {text}");
+    }
+
     fn error(&self, error: KafkaError, reason: &str) {
         let why = format!("cannot read from Kafka: {reason}");
         match error.rdkafka_error_code() {

@@ -6,6 +6,9 @@ use dp_core::sender::Answer;
 use dp_proto::{Reply, next_frame};
 
 libfuzzer_sys::fuzz_target!(|stream: &[u8]| {
+    // Firmware reads only the start of a long reply.
+    _ = Reply::decode_start(stream);
+
     let mut stream = stream;
     while let Ok(Some((frame, rest))) = next_frame(stream, 64 * 1024) {
         stream = rest;

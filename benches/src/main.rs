@@ -26,12 +26,16 @@ fn main() -> Result<()> {
     for arg in &args {
         ensure!(names.contains(&arg.as_str()), "{arg:?} is not one of: {}", names.join(" "));
     }
-    let lab = lab::Lab::new()?;
+    let (lab, mut failed) = (lab::Lab::new()?, Vec::new());
     for (name, run) in CASES {
-        if args.is_empty() || args.iter().any(|arg| arg == name) {
+        if args.is_empty() && *name != "soak" || args.iter().any(|arg| arg == name) {
             println!("\n## {name}");
-            run(&lab).with_context(|| format!("in the case {name}"))?;
+            if let Err(error) = run(&lab) {
+                println!("FAILED: {error:#}");
+                failed.push(*name);
+            }
         }
     }
+    ensure!(failed.is_empty(), "these cases failed: {}", failed.join(" "));
     Ok(())
 }

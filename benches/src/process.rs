@@ -96,8 +96,13 @@ pub(crate) fn cpu_of(pid: Pid) -> Result<f64> {
 }
 
 pub(crate) fn peak_rss_of(pid: Pid) -> Result<u64> {
+    memory_of(pid, "VmHWM")
+}
+
+/// A size in the kernel's status of a process, in bytes.
+pub(crate) fn memory_of(pid: Pid, field: &str) -> Result<u64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+    let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
     Ok(line.context("it has ended")?.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
 }
 

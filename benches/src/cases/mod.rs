@@ -8,6 +8,7 @@ mod peers;
 mod sender;
 mod server;
 mod tail;
+mod soak;
 mod worker;
 mod worker_kafka;
 
@@ -57,6 +58,7 @@ pub(crate) const CASES: &[(&str, Case)] = &[
     ("tail-latency", tail::latency),
     ("tail-idle", tail::idle),
 
+    ("soak", soak::run),
 ];
 
 #[rustfmt::skip]

@@ -99,7 +99,12 @@ impl<'a> Batches<'a> {
         }
     }
 
-    pub(super) fn resolve(&mut self, id: BatchId, outcome: core::Outcome) {
+    pub(super) fn resolve(
+        &mut self,
+        id: BatchId,
+        outcome: core::Outcome,
+        trouble: Option<&Arc<str>>,
+    ) {
         let Some(entry) = self.entries.get_mut(id.index()).and_then(Option::take) else { return };
         let Entry { sealed, serial, since, refusal, mark, .. } = entry;
         let outcome = match outcome {
@@ -114,7 +119,9 @@ impl<'a> Batches<'a> {
                     core::Cause::Cancelled => Cause::Cancelled,
                     core::Cause::Closed => Cause::Closed,
                 };
-                let failure = Failure { cause, maybe_stored, mark, kept: None };
+                let unanswered = matches!(cause, Cause::TimedOut(None) | Cause::Closed);
+                let trouble = trouble.filter(|_| unanswered).cloned();
+                let failure = Failure { mark, trouble, ..Failure::new(cause, maybe_stored) };
                 // Whoever holds a receipt or is closing the sender will hear of it directly.
                 let unheard = sealed.promise.is_none() && failure.cause != Cause::Closed;
                 if unheard {
@@ -154,6 +161,6 @@ impl<'a> Batches<'a> {
     pub(super) fn abandon(&mut self) {
         let outcome = core::Outcome::Failed { cause: core::Cause::Closed, maybe_stored: true };
         let ids: Vec<_> = self.entries.iter().flatten().map(|entry| entry.id).collect();
-        ids.into_iter().for_each(|id| self.resolve(id, outcome));
+        ids.into_iter().for_each(|id| self.resolve(id, outcome, None));
     }
 }

@@ -246,7 +246,9 @@ impl<'a> Engine<'a> {
                     self.shared.counters.retries.inc_by(transmit.again.into());
                 }
             }
-            Action::Resolved(id, outcome) => self.batches.resolve(id, outcome),
+            Action::Resolved(id, outcome) => {
+                self.batches.resolve(id, outcome, self.peers.trouble.as_ref())
+            }
         }
         Ok(())
     }

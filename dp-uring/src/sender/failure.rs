@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use dp_proto::{Layout, Retry, crypto};
+use dp_proto::{Layout, Retry, crypto, snappy};
 
 use super::{Actor, Refusal, Route};
 
@@ -51,6 +51,8 @@ pub struct Failure {
     pub maybe_stored: bool,
     /// The latest mark that a dp collector gave in answer to it.
     pub mark: Option<u64>,
+    /// Why the latest connection failed, if no node has answered since.
+    pub(super) trouble: Option<Arc<str>>,
     pub(super) kept: Option<Arc<Kept>>,
 }
 
@@ -67,8 +69,11 @@ pub(super) struct Kept {
 }
 
 impl Failure {
-    pub(super) const CANNOT_WAIT: Self =
-        Self { cause: Cause::CannotWait, maybe_stored: true, mark: None, kept: None };
+    pub(super) const CANNOT_WAIT: Self = Self::new(Cause::CannotWait, true);
+
+    pub(super) const fn new(cause: Cause, maybe_stored: bool) -> Self {
+        Self { cause, maybe_stored, mark: None, trouble: None, kept: None }
+    }
 
     /// Where the batch was going.
     pub fn route(&self) -> Option<&Route> {
@@ -133,7 +138,9 @@ impl Kept {
             body.truncate(len);
         }
         if self.compressed {
-            body = snap::raw::Decoder::new().decompress_vec(&body).ok()?;
+            let mut plain = vec![0; snappy::decompressed_len(&body)?];
+            snappy::decompress(&body, &mut plain)?;
+            body = plain;
         }
         self.layout.records(&body).map(|record| Some(record.ok()?.data.to_vec())).collect()
     }
@@ -142,7 +149,8 @@ impl Kept {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let fate = if self.maybe_stored { "may have been stored" } else { "not stored" };
-        write!(f, "{} ({fate})", self.cause)
+        write!(f, "{} ({fate})", self.cause)?;
+        self.trouble.iter().try_for_each(|trouble| write!(f, "; {trouble}"))
     }
 }
 

@@ -6,6 +6,7 @@
 mod batch;
 mod batches;
 mod biased;
+mod by_name;
 mod config;
 mod discovery;
 mod engine;
@@ -38,7 +39,6 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{fmt, mem};
 
-use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::registry::Registry;
 use tokio::sync::oneshot;
@@ -59,6 +59,7 @@ pub use route::Route;
 pub use stats::Stats;
 
 use crate::reactor::Waker;
+use by_name::ByName;
 use mailbox::Command;
 use shared::Shared;
 use start::Prepared;
@@ -70,8 +71,7 @@ pub(crate) use wait::block_on;
 /// waiting for [`Config::drop_timeout`], and logs an error if anything was left.
 pub struct Sender {
     shared: Arc<Shared>,
-    /// The producers behind [`send`](Self::send), by group and stream.
-    producers: RwLock<HashMap<String, HashMap<String, Producer>>>,
+    producers: RwLock<ByName>,
     threads: Mutex<Vec<JoinHandle<()>>>,
     refresher: Mutex<Option<mpsc::Sender<()>>>,
 }
@@ -107,20 +107,18 @@ impl Sender {
     /// Queues a record as [`Producer::send`] does, through a producer that all callers share.
     pub fn send(&self, group: &str, stream: &str, record: &[u8]) -> Result<(), SendError> {
         self.shared.check_open()?;
-        let groups = self.producers.read();
-        let known = match groups.get(group).and_then(|streams| streams.get(stream)) {
+        let producers = self.producers.read();
+        let known = match producers.get(group, stream) {
             Some(producer) if producer.0.try_append(record, false)?.is_some() => return Ok(()),
             known => known.map(|producer| producer.0.clone()),
         };
         // Waiting for room must not keep other callers from adding a stream.
-        drop(groups);
+        drop(producers);
         let handle = match known {
             Some(handle) => handle,
             None => {
                 let new = self.producer(Route::new(group, stream))?;
-                let mut groups = self.producers.write();
-                let streams = groups.entry(group.into()).or_default();
-                streams.entry(stream.into()).or_insert(new).0.clone()
+                self.producers.write().add(new).0.clone()
             }
         };
         Producer(handle).send(record)

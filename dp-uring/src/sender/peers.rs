@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use dp_core::sender::{Conn, NodeId, Sender};
 
@@ -16,6 +17,8 @@ use crate::tls::Connector;
 pub(super) struct Peers {
     /// By [`NodeId::index`].
     peers: Vec<Peer>,
+    /// Why the latest connection failed, until a node answers.
+    pub(super) trouble: Option<Arc<str>>,
     log: Throttle,
 }
 
@@ -88,7 +91,7 @@ impl Peers {
 
     pub(super) fn note_answer(&mut self, conn: Conn) {
         let peer = &mut self.peers[conn.node.index()];
-        peer.answered = true;
+        (peer.answered, self.trouble) = (true, None);
         if std::mem::take(&mut peer.reported) {
             tracing::info!("{} is answering again", peer.endpoint.name);
         }
@@ -101,9 +104,12 @@ impl Peers {
         if !std::mem::take(&mut peer.answered) {
             peer.address = peer.address.wrapping_add(1);
         }
-        if let Some(why) = why.filter(|_| self.log.admit().is_some()) {
+        let Some(why) = why else { return };
+        let trouble =
+            self.trouble.insert(format!("cannot send to {}: {why}", peer.endpoint.name).into());
+        if self.log.admit().is_some() {
             peer.reported = true;
-            tracing::warn!("cannot send to {}: {why}; retrying", peer.endpoint.name);
+            tracing::warn!("{trouble}; retrying");
         }
     }
 }

@@ -120,8 +120,7 @@ impl Shared {
 
     /// Ends a batch that no I/O thread will send.
     pub(super) fn give_up(&self, sealed: Sealed) {
-        let failure = Failure { cause: Cause::Closed, maybe_stored: false, mark: None, kept: None };
-        self.finish(sealed, Err(failure));
+        self.finish(sealed, Err(Failure::new(Cause::Closed, false)));
     }
 }
 

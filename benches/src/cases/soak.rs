@@ -47,7 +47,7 @@ pub(super) fn run(lab: &Lab) -> Result<()> {
     let gateway_at =
         |at: &str| serve(&format!("--data gateway --admin off --relay {to} --listen {at}"));
     let (mut gateway, via, _) = gateway_at("127.0.0.1:0")?;
-    let mut sender = Process::start(&mut dp(&format!("send --to {via} --stream piped")))?;
+    let sender = Process::start(&mut dp(&format!("send --to {via} --stream piped")))?;
     let mut follow = dp(&format!("tail --to {to} --stream tailed --state state app.log*"));
     let log = folder.path().join("app.log");
     let (mut file, mut agent) = (File::create(&log)?, Process::start(&mut follow)?);

@@ -14,9 +14,9 @@ pub(crate) struct Collector<'a> {
     pub(crate) process: Process,
     pub(crate) listen: SocketAddr,
     pub(crate) http: SocketAddr,
-    admin: SocketAddr,
+    pub(crate) admin: SocketAddr,
     lab: &'a Lab,
-    _data: TempDir,
+    pub(crate) data: TempDir,
 }
 
 impl<'a> Collector<'a> {
@@ -28,7 +28,7 @@ impl<'a> Collector<'a> {
         let ready: Value = serde_json::from_str(&process.read_line()?)?;
         let [listen, http, admin] = ["listen", "http", "admin"]
             .map(|port| ready[port].as_str().unwrap_or_default().parse());
-        Ok(Self { process, listen: listen?, http: http?, admin: admin?, lab, _data: data })
+        Ok(Self { process, listen: listen?, http: http?, admin: admin?, lab, data })
     }
 
     /// How many records it has stored.

@@ -8,14 +8,14 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use dp_benches::corpus::{Generator, Kind};
 use dp_collector::admin::Endpoint;
 use dp_collector::group::{self, ChannelState, Groups, Kafka, Source, Worker};
 use dp_uring::{Batch, Config, Route, Sender};
 use nix::sys::signal::{Signal, kill};
-use tempfile::TempDir;
 
+use crate::collector::Collector;
 use crate::lab::Lab;
 use crate::process::{Process, own_cpu};
 use crate::records::Records;
@@ -23,28 +23,21 @@ use crate::records::Records;
 pub(super) const UNIT: &str = "million records a CPU-second, both sides together";
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// A `dp serve` with an admin port.
-pub(super) struct Collector {
-    process: Process,
+/// A collector, with a sender to fill it.
+pub(super) struct Store<'a> {
+    server: Collector<'a>,
     sender: Sender,
     admin: String,
     stored: usize,
     /// Each run has a group of its own.
     runs: AtomicUsize,
-    data: TempDir,
 }
 
-impl Collector {
-    pub(super) fn start(lab: &Lab, flags: &[&str]) -> Result<Self> {
-        let (data, mut command) = (lab.folder()?, lab.dp());
-        command.args(["serve", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]).args(flags);
-        command.args(["--http", "off", "--log-level", "error", "--data"]).arg(data.path());
-        let mut process = Process::start(command.stdout(Stdio::piped()))?;
-        let ready: serde_json::Value = serde_json::from_str(&process.read_line()?)?;
-        let address = |key| ready[key].as_str().context("no address");
-        let sender = Sender::start(Config::to(address("listen")?))?;
-        let admin = address("admin")?.to_owned();
-        Ok(Self { process, sender, admin, stored: 0, runs: 0.into(), data })
+impl<'a> Store<'a> {
+    pub(super) fn start(lab: &'a Lab, flags: &[&str]) -> Result<Self> {
+        let server = Collector::start(lab, flags)?;
+        let (sender, admin) = (Sender::start(Config::to(server.listen))?, server.admin.to_string());
+        Ok(Self { server, sender, admin, stored: 0, runs: 0.into() })
     }
 
     /// Spreads the records over streams, `per_frame` at a time.
@@ -82,8 +75,8 @@ impl Collector {
     }
 
     fn rate(&self, reader: &mut Command) -> Result<f64> {
-        let before = self.process.cpu()?;
-        let cpu = Process::start(reader)?.finish()?.cpu + self.process.cpu()? - before;
+        let before = self.server.process.cpu()?;
+        let cpu = Process::start(reader)?.finish()?.cpu + self.server.process.cpu()? - before;
         Ok(self.stored as f64 / cpu / 1e6)
     }
 
@@ -137,21 +130,21 @@ pub(super) fn throughput(lab: &Lab) -> Result<()> {
     ];
     let mut rows = Vec::new();
     for (name, kind, size, streams, per_frame) in shapes {
-        let collector =
-            Collector::start(lab, &[])?.fill(&records(kind, size), streams, per_frame)?;
+        let collector = Store::start(lab, &[])?.fill(&records(kind, size), streams, per_frame)?;
         rows.push((name, (0..lab.rounds).map(|_| collector.read_all(lab)).collect::<Result<_>>()?));
     }
     lab.table("One worker reads stored 150-byte records", UNIT, rows);
 
     let (records, mut figures) = (records(Kind::Logs, 256), Vec::new());
     for _ in 0..lab.rounds {
-        let collector = Collector::start(lab, &[])?;
+        let collector = Store::start(lab, &[])?;
         let mut command = lab.role("worker");
         let worker =
             Process::start(command.args([&collector.admin, "live", &records.count().to_string()]))?;
         let collector = collector.fill(&records, 1, 390)?;
-        figures
-            .push(records.count() as f64 / (worker.finish()?.cpu + collector.process.cpu()?) / 1e6);
+        figures.push(
+            records.count() as f64 / (worker.finish()?.cpu + collector.server.process.cpu()?) / 1e6,
+        );
     }
     lab.table("The same as they arrive, storing included", UNIT, [("logs", figures)]);
     Ok(())
@@ -159,8 +152,7 @@ pub(super) fn throughput(lab: &Lab) -> Result<()> {
 
 pub(super) fn consume(lab: &Lab) -> Result<()> {
     for (title, mebibytes) in [("512 MiB", 512), ("1 MiB", 1)] {
-        let collector =
-            Collector::start(lab, &[])?.fill(&records(Kind::Logs, mebibytes), 1, 390)?;
+        let collector = Store::start(lab, &[])?.fill(&records(Kind::Logs, mebibytes), 1, 390)?;
         let consume = |format| {
             let name = collector.new_name();
             let mut command = collector.consume(lab, &name);
@@ -172,7 +164,10 @@ pub(super) fn consume(lab: &Lab) -> Result<()> {
         let mut read = || {
             let mut command = lab.dp();
             collector.rate(
-                command.args(["read", "--data"]).arg(collector.data.path()).stdout(Stdio::null()),
+                command
+                    .args(["read", "--data"])
+                    .arg(collector.server.data.path())
+                    .stdout(Stdio::null()),
             )
         };
         lab.compare(
@@ -191,7 +186,7 @@ pub(super) fn consume(lab: &Lab) -> Result<()> {
 pub(super) fn latency(lab: &Lab) -> Result<()> {
     const TRIPS: usize = 2000;
     for idle in [0, 1000] {
-        let collector = Collector::start(lab, &[])?;
+        let collector = Store::start(lab, &[])?;
         (0..idle)
             .try_for_each(|stream| collector.sender.send("idle", &format!("s{stream}"), b"x"))?;
         collector.sender.flush()?;
@@ -221,7 +216,7 @@ pub(super) fn latency(lab: &Lab) -> Result<()> {
         }
         lab.table(&format!("From ack to callback, beside {idle} idle channels"), "ms", rows);
 
-        let cpu = || anyhow::Ok(own_cpu()? + collector.process.cpu()?);
+        let cpu = || anyhow::Ok(own_cpu()? + collector.server.process.cpu()?);
         let before = cpu()?;
         thread::sleep(Duration::from_secs(3));
         lab.report("Worker and collector, idle", (cpu()? - before) * 1e3 / 3.0, "CPU ms a second");
@@ -232,7 +227,7 @@ pub(super) fn latency(lab: &Lab) -> Result<()> {
 
 /// Eight channels under load, and two workers at default settings.
 pub(super) fn handover(lab: &Lab) -> Result<()> {
-    let collector = Collector::start(lab, &[])?;
+    let collector = Store::start(lab, &[])?;
     let (groups, loading) = (collector.groups()?, AtomicBool::new(true));
     groups.create("moving", group::Kind::Live, &[])?;
     let (sender, calls) = mpsc::channel();

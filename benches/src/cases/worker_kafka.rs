@@ -12,7 +12,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message};
 
-use super::worker::{Collector, UNIT, records};
+use super::worker::{Store, UNIT, records};
 use crate::lab::Lab;
 use crate::process::Process;
 use crate::records::Records;
@@ -34,7 +34,7 @@ pub(super) fn compare(args: &[String]) -> Result<()> {
     let broker = ClockId::pid_cpu_clock_id(Pid::from_raw(pid.parse()?))?;
     produce(brokers, "plain", "none", &records)?;
     produce(brokers, "lz4", "lz4", &records)?;
-    let collector = Collector::start(&lab, &["--kafka", brokers])?.fill(&records, 1, 390)?;
+    let collector = Store::start(&lab, &["--kafka", brokers])?.fill(&records, 1, 390)?;
 
     let from_kafka = |role: &str, topic: &str| {
         let (mut command, before) = (lab.role(role), broker.now()?);

@@ -10,6 +10,7 @@ use rustix::process::Signal;
 
 use crate::harness::{Process, Scratch, wait_until};
 use crate::pki::Authority;
+use crate::vectors;
 
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/sample.log");
 
@@ -304,4 +305,27 @@ fn tls_is_verified_on_both_sides() {
     let named = [&trusting[..], &["--tls-server-name", "collector.test"]].concat();
     spawn(&dir, &server, &named).wait().success();
     assert_eq!(stored(&server), "secret\n");
+}
+
+#[test]
+fn a_manager_names_the_node_and_bodies_can_be_encrypted() {
+    let (dir, keys) = (Scratch::new(), vectors::load("test-keys", 2));
+    for (label, field) in [("PUBLIC", "public_spki_base64"), ("PRIVATE", "private_pkcs8_base64")] {
+        let base64 = vectors::text(&keys[0][field]).as_bytes();
+        let lines: Vec<_> = base64.chunks(64).map(String::from_utf8_lossy).collect();
+        let body = lines.join("\n");
+        dir.write(
+            label,
+            format!("-----BEGIN {label} KEY-----\n{body}\n-----END {label} KEY-----\n"),
+        );
+    }
+    let (keyless, server) =
+        (dir.serve("other", &[]), dir.serve("data", &["--decrypt-key", "PRIVATE"]));
+    let send = |http: &str| {
+        let args = ["send", "--manager", &format!("http://{http}"), "--encrypt-key", "PUBLIC"];
+        dir.run_with_input(&args, "secret\n")
+    };
+    send(&keyless.http).failure(1, "refused");
+    send(&server.http).success();
+    assert_eq!(dir.read("data", &[]), ["secret"]);
 }

@@ -38,14 +38,24 @@ pub(super) fn encode(block: &[u8], table: &mut [u16], writer: &mut Writer<'_>) -
     if HOST {
         // Where the trial finds nothing at all the data is noise, which the coarse search skips faster.
         let (trial, before) = ((block.len() / 8).max(2048), writer.len());
-        search.run::<COARSE>(trial, writer)?;
+        search.run_best::<COARSE>(trial, writer)?;
         let size = writer.len() - before + (search.at - search.done);
         if size * 8 < search.at * 5 || search.done == 0 {
-            search.run::<COARSE>(block.len(), writer)?;
+            search.run_best::<COARSE>(block.len(), writer)?;
         }
     }
-    search.run::<FINE>(block.len(), writer)?;
+    search.run_best::<FINE>(block.len(), writer)?;
     writer.literal(block.get(search.done..)?)
+}
+
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+fn has_avx2() -> bool {
+    cpufeatures::new!(avx2, "avx2", "bmi1", "bmi2");
+    #[cfg(test)]
+    if super::tests::WITHOUT_AVX2.get() {
+        return false;
+    }
+    avx2::get()
 }
 
 struct Search<'a> {
@@ -60,9 +70,36 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Writes the matches of `MIN` bytes or more that steps before `until` find.
+    /// Writes the matches of `MIN` bytes or more that steps before `until` find. The bytes are the
+    /// same whichever instructions this processor has.
     #[inline(never)]
-    fn run<const MIN: usize>(&mut self, until: usize, writer: &mut Writer<'_>) -> Option<()> {
+    fn run_best<const MIN: usize>(&mut self, until: usize, writer: &mut Writer<'_>) -> Option<()> {
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+        if has_avx2() {
+            // SAFETY: the processor has all that `run_avx2` enables.
+            return unsafe { self.run_avx2::<MIN>(until, writer) };
+        }
+        // SAFETY: it uses no AVX2.
+        unsafe { self.run::<MIN, false>(until, writer) }
+    }
+
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    #[target_feature(enable = "avx2,bmi1,bmi2")]
+    fn run_avx2<const MIN: usize>(&mut self, until: usize, writer: &mut Writer<'_>) -> Option<()> {
+        // SAFETY: AVX2 is enabled here.
+        unsafe { self.run::<MIN, true>(until, writer) }
+    }
+
+    /// # Safety
+    /// `AVX2` is true only if the processor has it.
+    #[inline(always)]
+    unsafe fn run<const MIN: usize, const AVX2: bool>(
+        &mut self,
+        until: usize,
+        out: &mut Writer<'_>,
+    ) -> Option<()> {
+        // A writer of its own stays in registers.
+        let mut writer = core::mem::replace(out, Writer::new(&mut []));
         let Self { block, bits, mut at, mut done, .. } = *self;
         let table = &mut *self.table;
         let until = until.min(block.len().saturating_sub(REACH));
@@ -80,7 +117,7 @@ impl Search<'_> {
             // SAFETY: `probe` gives `HEAD <= source < start`, and read a word at `start`.
             let (behind, ahead) = unsafe {
                 let before = word(block, start - 8) ^ word(block, source - 8);
-                (before.swap_bytes(), MIN + common(block, start + MIN, source + MIN))
+                (before.swap_bytes(), MIN + common::<AVX2>(block, start + MIN, source + MIN))
             };
             let behind = (behind.trailing_zeros() as usize / 8).min(start - done);
             offset = start - source;
@@ -89,7 +126,7 @@ impl Search<'_> {
             at = start + ahead;
             done = at;
         }
-        (self.at, self.done) = (at, done);
+        (self.at, self.done, *out) = (at, done, writer);
         Some(())
     }
 }
@@ -148,13 +185,23 @@ fn hash<const MIN: usize>(word: u64, bits: u32) -> usize {
 /// How many bytes from `start` on equal those from `source` on.
 ///
 /// # Safety
-/// `source < start <= block.len()`.
+/// `source < start <= block.len()`, and `AVX2` is true only if the processor has it.
 #[inline(always)]
-unsafe fn common(block: &[u8], start: usize, source: usize) -> usize {
+unsafe fn common<const AVX2: bool>(block: &[u8], start: usize, source: usize) -> usize {
     let mut len = 0;
     // Most matches end in the first round, so the loop's branch is seldom mispredicted.
     #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-    while start + len + 48 <= block.len() {
+    while AVX2 && start + len + 64 <= block.len() {
+        // SAFETY: the loop's condition and `source < start` bound the loads, and there is AVX2.
+        let run =
+            unsafe { common_64(block.as_ptr().add(start + len), block.as_ptr().add(source + len)) };
+        if run < 64 {
+            return len + run;
+        }
+        len += 64;
+    }
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    while !AVX2 && start + len + 48 <= block.len() {
         use core::arch::x86_64::{_mm_cmpeq_epi8, _mm_loadu_si128, _mm_movemask_epi8};
         // SAFETY: the loop's condition and `source < start` bound the loads; SSE2 is enabled.
         let equal = |at: usize| unsafe {
@@ -182,6 +229,23 @@ unsafe fn common(block: &[u8], start: usize, source: usize) -> usize {
         len += 1;
     }
     len
+}
+
+/// How many of the 64 bytes at two places are equal before the first that is not.
+///
+/// # Safety
+/// Both have 64 bytes to read.
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+#[target_feature(enable = "avx2")]
+#[inline]
+unsafe fn common_64(one: *const u8, other: *const u8) -> usize {
+    use core::arch::x86_64::{_mm256_cmpeq_epi8, _mm256_loadu_si256, _mm256_movemask_epi8};
+    let equal = |at: usize| {
+        // SAFETY: the caller's promise.
+        let load = |from: *const u8| unsafe { _mm256_loadu_si256(from.add(at).cast()) };
+        u64::from(_mm256_movemask_epi8(_mm256_cmpeq_epi8(load(one), load(other))) as u32)
+    };
+    (equal(0) | equal(32) << 32).trailing_ones() as usize
 }
 
 /// # Safety

@@ -10,9 +10,18 @@ use proptest::test_runner::RngSeed;
 
 use super::{BLOCK_LEN, TABLE_LEN, compress, decompress, decompressed_len};
 
+std::thread_local! {
+    pub(super) static WITHOUT_AVX2: core::cell::Cell<bool> = const { core::cell::Cell::new(false) };
+}
+
 fn round_trip(input: &[u8], table: &mut [u16]) -> usize {
     let mut output = vec![0; snap::raw::max_compress_len(input.len())];
     let len = compress(input, &mut output, table).expect("the format's worst case fits");
+    let mut plain = output.clone();
+    WITHOUT_AVX2.set(true);
+    assert_eq!(compress(input, &mut plain, table), Some(len));
+    WITHOUT_AVX2.set(false);
+    assert!(plain[..len] == output[..len], "the instruction sets disagree");
     let decoded = snap::raw::Decoder::new().decompress_vec(&output[..len]).unwrap();
     assert!(decoded == input, "{} bytes decoded to something else", input.len());
     assert_decodes_as_snap_does(&output[..len]);

@@ -6,13 +6,13 @@ use core::task::{Context, Poll};
 
 use dp_core::sender::{self, Action, Answer, Envelope, Format, Transmit};
 use dp_core::{Instant, MAX_MILLIS};
-use dp_proto::{AckMode, Reply, TooLong};
+use dp_proto::{AckMode, Flags, Reply, TooLong};
 
-use crate::Client;
 use crate::client::borrow;
 use crate::link::{Link, Phase, Progress};
 use crate::queue::Tag;
 use crate::state::{State, register};
+use crate::{Client, Config};
 
 /// Shorter bodies seldom shrink.
 const COMPRESS_FROM: usize = 64;
@@ -49,7 +49,7 @@ impl<const NODES: usize, const FRAME: usize, const TABLE: usize, const REPLY: us
         }
         let linger = loop {
             let linger = state.submit(now);
-            match state.sender.poll(now) {
+            match &state.sender.poll(now) {
                 Some(action) => self.act(state, now, action),
                 None => break linger,
             }
@@ -69,14 +69,14 @@ impl<const NODES: usize, const FRAME: usize, const TABLE: usize, const REPLY: us
         Poll::Pending
     }
 
-    fn act(&self, state: &mut State<'_>, now: Instant, action: Action) {
-        let conn = match action {
+    fn act(&self, state: &mut State<'_>, now: Instant, action: &Action) {
+        let conn = match *action {
             Action::Resolved(batch, outcome) => return state.resolve(batch, outcome),
             Action::Connect(conn) | Action::Close(conn, _) | Action::Heartbeat(conn) => conn,
             Action::Send(Transmit { conn, .. }) => conn,
         };
         let Some(Link { progress, frame, .. }) = self.links.get(conn.node.index()) else { return };
-        match action {
+        match *action {
             Action::Connect(_) => {
                 log!(debug, "node {=usize}: connecting", conn.node.index());
                 progress.conn.set(conn);
@@ -87,8 +87,8 @@ impl<const NODES: usize, const FRAME: usize, const TABLE: usize, const REPLY: us
                 progress.restart(Phase::Down);
             }
             Action::Heartbeat(_) => progress.start_heartbeat(),
-            Action::Send(transmit) => {
-                match self.encode(state, now, &transmit, &mut borrow(frame)) {
+            Action::Send(ref transmit) => {
+                match self.encode(state, now, transmit, &mut *borrow(frame)) {
                     Ok(len) => progress.start_frame(transmit.batch, len as u16),
                     // `Storage::start` has left room for the largest frame.
                     Err(TooLong) => progress.lose(state),
@@ -98,41 +98,34 @@ impl<const NODES: usize, const FRAME: usize, const TABLE: usize, const REPLY: us
         }
     }
 
-    #[inline(never)]
     fn encode(
         &self,
         state: &mut State<'_>,
         now: Instant,
         transmit: &Transmit,
-        frame: &mut [u8; FRAME],
+        frame: &mut [u8],
     ) -> Result<usize, TooLong> {
-        let config = state.config;
         let entry = state.queue.find(Tag::of(transmit.batch)).ok_or(TooLong)?;
-        let mut envelope = Envelope {
-            ack: config.ack,
-            count: entry.count(),
-            time_ms: u64::from(state.calendar.seconds_at(now, entry.opened())) * 1000,
-            ..Envelope::default()
-        };
         let room = frame.get_mut(Format::Binary.body_offset()..).ok_or(TooLong)?;
-        let mut packed = None;
-        if TABLE > 0
-            && let Some(table) = self.table.take()
-        {
-            packed = sender::compress(entry.body, COMPRESS_FROM, room, table);
-            self.table.set(Some(table));
+        let mut flags = Flags::default();
+        let mut len = entry.body.len();
+        match self.compress(entry.body, room) {
+            Some(shorter) => (flags.compressed, len) = (true, shorter),
+            None => room.get_mut(..len).ok_or(TooLong)?.copy_from_slice(entry.body),
         }
-        envelope.flags.compressed = packed.is_some();
-        if packed.is_none() {
-            room.get_mut(..entry.body.len()).ok_or(TooLong)?.copy_from_slice(entry.body);
-        }
-        let len = packed.unwrap_or(entry.body.len());
         #[cfg(feature = "crypto")]
-        let len = {
-            envelope.flags.encrypted = config.encryption.is_some();
-            config.encryption.map_or(Ok(len), |encryption| encryption.encrypt(room, len))?
-        };
-        envelope.wrap(transmit, frame, len, |out| config.write_attrs(out))
+        if let Some(encryption) = state.config.encryption {
+            (flags.encrypted, len) = (true, encryption.encrypt(room, len)?);
+        }
+        let time_s = state.calendar.seconds_at(now, entry.opened());
+        wrap(state.config, transmit, (flags, entry.count(), time_s), frame, len)
+    }
+
+    fn compress(&self, body: &[u8], room: &mut [u8]) -> Option<usize> {
+        let table = if TABLE > 0 { self.table.take()? } else { return None };
+        let len = sender::compress(body, COMPRESS_FROM, room, table);
+        self.table.set(Some(table));
+        len
     }
 
     pub(crate) fn address(&self, link: &Link<FRAME, REPLY>) -> Option<SocketAddr> {
@@ -186,6 +179,20 @@ impl<const NODES: usize, const FRAME: usize, const TABLE: usize, const REPLY: us
             state.sender.handle_connected(now, conn);
         }
     }
+}
+
+// The steps of `encode` are out of line, so that their stack frames do not add up.
+#[inline(never)]
+fn wrap(
+    config: &Config<'_>,
+    transmit: &Transmit,
+    (flags, count, time_s): (Flags, u16, u32),
+    frame: &mut [u8],
+    body_len: usize,
+) -> Result<usize, TooLong> {
+    let time_ms = u64::from(time_s) * 1000;
+    let envelope = Envelope { ack: config.ack, flags, count, time_ms, ..Envelope::default() };
+    envelope.wrap(transmit, frame, body_len, |out| config.write_attrs(out))
 }
 
 /// The end of a socket call.

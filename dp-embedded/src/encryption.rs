@@ -1,6 +1,6 @@
 //! The Java SDK's encryption of bodies.
 
-use dp_proto::crypto::{self, AesKey, WrappedKey};
+use dp_proto::crypto::{self, AesKey, Encryptor, WrappedKey};
 use dp_proto::{AttrWriter, Attrs, TooLong};
 
 use crate::ConfigError;
@@ -10,7 +10,7 @@ use crate::ConfigError;
 /// **The scheme is weak**: ECB shows which blocks are equal, and nothing checks integrity. It is
 /// here for compatibility; prefer a TLS stream.
 pub struct Encryption<'a> {
-    key: AesKey,
+    cipher: Encryptor,
     user: &'a str,
     version: &'a str,
     wrapped: heapless::Vec<u8, 256>,
@@ -21,7 +21,7 @@ impl<'a> Encryption<'a> {
     ///
     /// `modulus` is that of an RSA key of 1024 to 2048 bits with exponent 65537, big-endian and
     /// with no leading zero. `user` and `version` name the key to the receiver. This call needs
-    /// several KiB of stack.
+    /// 10 KiB of stack.
     #[inline(never)]
     pub fn new(
         user: &'a str,
@@ -40,7 +40,7 @@ impl<'a> Encryption<'a> {
         let wrapped = crypto::wrap_key(&key, modulus, random, &mut [0; 256])
             .and_then(|wrapped| wrapped.try_into().ok())
             .ok_or(ConfigError::Key)?;
-        Ok(Self { key, user, version, wrapped })
+        Ok(Self { cipher: Encryptor::new(&key), user, version, wrapped })
     }
 
     pub(crate) fn write_attrs(&self, out: &mut AttrWriter<'_, '_>) {
@@ -48,7 +48,8 @@ impl<'a> Encryption<'a> {
         WrappedKey { user, version, wrapped: &self.wrapped }.write(out);
     }
 
+    #[inline(never)]
     pub(crate) fn encrypt(&self, body: &mut [u8], len: usize) -> Result<usize, TooLong> {
-        crypto::encrypt(&self.key, body, len)
+        self.cipher.encrypt(body, len)
     }
 }

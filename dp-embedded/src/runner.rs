@@ -2,7 +2,8 @@
 
 use core::convert::Infallible;
 use core::future::poll_fn;
-use core::task::Poll;
+use core::pin::Pin;
+use core::task::{Context, Poll};
 
 use dp_core::Millis;
 use embassy_futures::select::{Either, select, select_array};
@@ -69,23 +70,34 @@ impl<
     ///
     /// It is safe to drop, and the next call goes on with the same connections, mid-frame if need
     /// be. If a connection's `write` or `flush` is not safe to drop, drop the runner as well.
-    #[expect(clippy::manual_async_fn, reason = "an async fn stores its arguments twice")]
     pub fn run<S: Future>(
         &mut self,
         sleep: impl Fn(Millis) -> S,
     ) -> impl Future<Output = Infallible> {
-        async move {
-            // The links are polled after the sender, in the same task. That is why they need no
-            // waker to learn of what it has decided.
-            let links = {
-                let mut next = 0;
-                self.sockets.each_mut().map(|socket| {
-                    next += 1;
-                    self.shared.carry(next - 1, socket)
-                })
-            };
-            match select(self.shared.decide(sleep), select_array(links)).await {}
-        }
+        let mut nodes = 0;
+        let links = self.sockets.each_mut().map(|socket| {
+            nodes += 1;
+            self.shared.carry(nodes - 1, socket)
+        });
+        // The links are polled after the sender, in the same task. That is why they need no waker
+        // to learn of what it has decided.
+        Endless { tasks: select(self.shared.decide(sleep), select_array(links)) }
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// An async block would do, but would keep a copy of the tasks on the stack at every poll.
+    struct Endless<F> {
+        #[pin]
+        tasks: F,
+    }
+}
+
+impl<F: Future<Output = Either<Infallible, (Infallible, usize)>>> Future for Endless<F> {
+    type Output = Infallible;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Infallible> {
+        self.project().tasks.poll(cx).map(|ended| match ended {})
     }
 }
 

@@ -6,7 +6,7 @@
 
 use aes::cipher::block_padding::Pkcs7;
 use aes::cipher::common::InnerInit;
-use aes::cipher::{BlockModeDecrypt, BlockModeEncrypt, KeyInit};
+use aes::cipher::{BlockCipherEncrypt, BlockModeDecrypt, BlockModeEncrypt, KeyInit};
 use aes::{Aes128Dec, Aes128Enc};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -31,6 +31,29 @@ pub const MAX_WRAPPED_LEN: usize = 512;
 pub fn encrypt(key: &AesKey, body: &mut [u8], len: usize) -> Result<usize, TooLong> {
     let cipher = ecb::Encryptor::inner_init(Aes128Enc::new(key.into()));
     cipher.encrypt_padded::<Pkcs7>(body, len).map(<[u8]>::len).map_err(|_| TooLong)
+}
+
+/// An expanded key, for firmware that cannot spare the stack to expand it for each body.
+#[derive(Debug)]
+pub struct Encryptor(Aes128Enc);
+
+impl Encryptor {
+    /// Expands `key`.
+    pub fn new(key: &AesKey) -> Self {
+        Self(Aes128Enc::new(key.into()))
+    }
+
+    /// Does what [`encrypt`] does, a block at a time: several at once would put two copies of the
+    /// key on the stack.
+    pub fn encrypt(&self, body: &mut [u8], len: usize) -> Result<usize, TooLong> {
+        let padding = MAX_PADDING - len % MAX_PADDING;
+        let body = body.get_mut(..len.saturating_add(padding)).ok_or(TooLong)?;
+        body[len..].fill(padding as u8);
+        for block in body.as_chunks_mut::<16>().0 {
+            self.0.encrypt_block(block.into());
+        }
+        Ok(body.len())
+    }
 }
 
 /// Decrypts `body` in place. `None` means a wrong key or a damaged body; `Some` does not prove

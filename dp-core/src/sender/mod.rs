@@ -126,6 +126,7 @@ impl<'a> Sender<'a> {
     }
 
     /// The next thing for the driver to do.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn poll(&mut self, now: Instant) -> Option<Action> {
         if self.sweep_at.ring(now) {
             self.sweep(now);

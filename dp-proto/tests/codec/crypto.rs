@@ -1,7 +1,7 @@
 //! Keys and signatures, against the Java SDK's and the `rsa` crate's.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use dp_proto::crypto::{Credentials, MAX_WRAPPED_LEN, WrappedKey, wrap_key};
+use dp_proto::crypto::{self, Credentials, MAX_WRAPPED_LEN, WrappedKey, wrap_key};
 use dp_proto::{AttrWriter, Attrs, Writer, key};
 use rsa::pkcs8::DecodePrivateKey;
 use rsa::traits::PublicKeyParts;
@@ -71,4 +71,15 @@ fn javas_signature_verifies_and_ours_equals_it() {
     assert_eq!(claim.user, b"test_user");
     let ours = written(|out| claim.write(b"test_secret", b"127.0.0.1", out));
     assert!(attrs.pairs().all(|pair| Attrs(&ours).pairs().any(|our| our == pair)));
+}
+
+#[test]
+fn an_expanded_key_encrypts_alike() {
+    let (key, plain) = ([7; 16], [3; 48]);
+    for len in 0..=49 {
+        let (mut once, mut expanded) = (plain, plain);
+        let result = crypto::Encryptor::new(&key).encrypt(&mut expanded, len);
+        assert_eq!((result, expanded), (crypto::encrypt(&key, &mut once, len), once));
+        assert_eq!(result.is_ok(), len < 48);
+    }
 }

@@ -92,6 +92,11 @@ impl<'a> Engine<'a> {
         }
     }
 
+    /// Whether a caller is waiting awake, so that a driver with a thread of its own should too.
+    pub(super) fn is_awaited(&self) -> bool {
+        self.mailbox.spin.is_on(Instant::now())
+    }
+
     /// Reads the clock. Call it after each wait, before reporting what happened.
     pub(super) fn wake(&mut self) {
         self.now = self.shared.now();

@@ -19,6 +19,7 @@ use super::fork::Process;
 use super::producer::Handle;
 use super::receipt::Promise;
 use super::seal::Sealed;
+use super::spin::Spin;
 
 const LONGEST_DOZE: Duration = Duration::from_millis(4);
 /// So many bytes end a doze. More would leave the cache before they were written.
@@ -45,6 +46,7 @@ pub(super) struct Mailbox {
     /// Whether mail is waiting on a doze.
     held: AtomicBool,
     doze: Duration,
+    pub(super) spin: Spin,
     waker: Waker,
     process: Process,
 }
@@ -63,7 +65,7 @@ impl Mailbox {
     pub(super) fn new(waker: Waker, linger: Duration) -> Arc<Self> {
         let (mail, held) = Default::default();
         let doze = LONGEST_DOZE.min(linger / 2);
-        Arc::new(Self { mail, held, doze, waker, process: Process::current() })
+        Arc::new(Self { mail, held, doze, spin: Spin::new(), waker, process: Process::current() })
     }
 
     pub(super) fn is_forked(&self) -> bool {

@@ -27,6 +27,7 @@ mod receipt;
 mod route;
 mod seal;
 mod shared;
+mod spin;
 mod start;
 mod stats;
 mod threads;

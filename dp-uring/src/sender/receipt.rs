@@ -85,6 +85,11 @@ impl Receipt {
 
     /// Blocks until there is an outcome.
     pub fn wait(mut self) -> Outcome {
+        let Promise { mailbox, outcome, .. } = &*self.promise;
+        if !mailbox.is_forked() && outcome.get().is_none() {
+            mailbox.hurry();
+            mailbox.spin.wait(|| outcome.get().is_some());
+        }
         block_on(&mut self, None).unwrap_or(Err(Failure::CANNOT_WAIT))
     }
 

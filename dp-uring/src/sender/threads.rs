@@ -35,9 +35,11 @@ pub(super) fn spawn(shared: Arc<Shared>, index: usize, waker: Waker) -> io::Resu
 
 fn run(mut engine: Engine<'_>, mut net: Sockets<'_>, spin: bool) -> io::Result<()> {
     while let Next::Wait(timeout) = engine.turn(&mut net) {
-        net.reactor.wait(if spin { Some(Duration::ZERO) } else { timeout })?;
+        let mut yields = engine.is_awaited();
+        net.reactor.wait(if spin || yields { Some(Duration::ZERO) } else { timeout })?;
         engine.wake();
         while let Some(event) = net.reactor.next_event() {
+            yields = false;
             match event {
                 Event::Connected(token) if let Some(conn) = net.conn(token) => {
                     engine.handle_connected(conn);
@@ -56,6 +58,9 @@ fn run(mut engine: Engine<'_>, mut net: Sockets<'_>, spin: bool) -> io::Result<(
                 }
                 _ => {}
             }
+        }
+        if yields {
+            thread::yield_now();
         }
     }
     Ok(())

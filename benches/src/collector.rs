@@ -1,7 +1,7 @@
-//! A `dp serve` with every port open, and a data folder of its own.
+//! Starting `dp serve`.
 
 use std::net::SocketAddr;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -10,6 +10,22 @@ use tempfile::TempDir;
 use crate::lab::Lab;
 use crate::process::Process;
 
+pub(crate) struct Ports {
+    pub(crate) listen: SocketAddr,
+    pub(crate) http: Option<SocketAddr>,
+    pub(crate) admin: Option<SocketAddr>,
+}
+
+/// Starts a `dp serve` command, and waits until it listens.
+pub(crate) fn serve(command: &mut Command) -> Result<(Process, Ports)> {
+    let mut process = Process::start(command.stdout(Stdio::piped()))?;
+    let ready: Value = serde_json::from_str(&process.read_line()?)?;
+    let [listen, http, admin] =
+        ["listen", "http", "admin"].map(|port| ready[port].as_str()?.parse().ok());
+    Ok((process, Ports { listen: listen.context("no address")?, http, admin }))
+}
+
+/// One with every port open, and a data folder of its own.
 pub(crate) struct Collector<'a> {
     pub(crate) process: Process,
     pub(crate) listen: SocketAddr,
@@ -23,12 +39,10 @@ impl<'a> Collector<'a> {
     pub(crate) fn start(lab: &'a Lab, flags: &[&str]) -> Result<Self> {
         let (data, mut command, any) = (lab.folder()?, lab.dp(), "127.0.0.1:0");
         command.args(["serve", "--listen", any, "--http", any, "--admin", any]).args(flags);
-        command.arg("--data").arg(data.path()).env("DP_LOG", "warn").stdout(Stdio::piped());
-        let mut process = Process::start(&mut command)?;
-        let ready: Value = serde_json::from_str(&process.read_line()?)?;
-        let [listen, http, admin] = ["listen", "http", "admin"]
-            .map(|port| ready[port].as_str().unwrap_or_default().parse());
-        Ok(Self { process, listen: listen?, http: http?, admin: admin?, lab, data })
+        command.arg("--data").arg(data.path()).env("DP_LOG", "warn");
+        let (process, Ports { listen, http, admin }) = serve(&mut command)?;
+        let (http, admin) = http.zip(admin).context("a port is off")?;
+        Ok(Self { process, listen, http, admin, lab, _data: data })
     }
 
     /// How many records it has stored.

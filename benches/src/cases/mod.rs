@@ -7,8 +7,8 @@ mod log;
 mod peers;
 mod sender;
 mod server;
-mod tail;
 mod soak;
+mod tail;
 mod worker;
 mod worker_kafka;
 
@@ -57,7 +57,6 @@ pub(crate) const CASES: &[(&str, Case)] = &[
     ("files-memory", files::memory),
     ("tail-latency", tail::latency),
     ("tail-idle", tail::idle),
-
     ("soak", soak::run),
 ];
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use std::{io, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use dp_benches::corpus::Kind;
 use dp_proto::snappy;
 use dp_uring::receiver::{Queues, Receiver};
@@ -16,6 +16,7 @@ use dp_uring::server::Config;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::ack_server::AckServer;
+use crate::collector;
 use crate::lab::Lab;
 use crate::load::{Load, connect};
 use crate::process::Process;
@@ -154,10 +155,8 @@ fn rate(process: &Process, address: SocketAddr, drive: Drive<'_>) -> Result<(usi
 pub(super) fn serve(lab: &Lab, io: &str, data: &Path) -> Result<(Process, SocketAddr)> {
     let mut command = lab.dp();
     command.args(["serve", "--listen", "127.0.0.1:0", "--http", "off", "--admin", "off", "--data"]);
-    command.arg(data).env("DP_IO", io).stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut process = Process::start(&mut command)?;
-    let ready: serde_json::Value = serde_json::from_str(&process.read_line()?)?;
-    Ok((process, ready["listen"].as_str().context("no address")?.parse()?))
+    command.arg(data).env("DP_IO", io).stderr(Stdio::null());
+    collector::serve(&mut command).map(|(process, ports)| (process, ports.listen))
 }
 
 fn allow_many_sockets() -> Result<()> {

@@ -17,6 +17,7 @@ use std::{env, thread};
 use anyhow::{Context, Result, ensure};
 use dp_benches::corpus::{Generator, Kind};
 
+use crate::collector::{self, Ports};
 use crate::lab::Lab;
 use crate::process::{Process, memory_of};
 
@@ -38,15 +39,13 @@ pub(super) fn run(lab: &Lab) -> Result<()> {
     };
     let serve = |flags: &str| {
         let line = format!("serve --http off --segment-size 8MiB --retention-size 64MiB {flags}");
-        let mut process = Process::start(&mut dp(&line))?;
-        let ready: serde_json::Value = serde_json::from_str(&process.read_line()?)?;
-        let port = |name| ready[name].as_str().unwrap_or_default().to_owned();
-        anyhow::Ok((process, port("listen"), port("admin")))
+        collector::serve(&mut dp(&line))
     };
-    let (collector, to, admin) = serve("--data central --listen 127.0.0.1:0 --admin 127.0.0.1:0")?;
+    let (collector, ports) = serve("--data central --listen 127.0.0.1:0 --admin 127.0.0.1:0")?;
+    let (to, admin) = (ports.listen, ports.admin.context("no admin port")?);
     let gateway_at =
         |at: &str| serve(&format!("--data gateway --admin off --relay {to} --listen {at}"));
-    let (mut gateway, via, _) = gateway_at("127.0.0.1:0")?;
+    let (mut gateway, Ports { listen: via, .. }) = gateway_at("127.0.0.1:0")?;
     let sender = Process::start(&mut dp(&format!("send --to {via} --stream piped")))?;
     let mut follow = dp(&format!("tail --to {to} --stream tailed --state state app.log*"));
     let log = folder.path().join("app.log");
@@ -74,7 +73,7 @@ pub(super) fn run(lab: &Lab) -> Result<()> {
         file.write_all(&lines(1))?;
         if tick % TICKS_A_KILL == 0 {
             drop(gateway);
-            gateway = gateway_at(&via)?.0;
+            gateway = gateway_at(&via.to_string())?.0;
         } else if tick % TICKS_A_KILL == TICKS_A_KILL / 2 {
             drop(agent);
             agent = Process::start(&mut follow)?;

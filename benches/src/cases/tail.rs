@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use dp_benches::corpus::{Generator, Kind};
 
+use crate::collector;
 use crate::lab::Lab;
 use crate::process::Process;
 
@@ -25,16 +26,16 @@ pub(super) fn latency(lab: &Lab) -> Result<()> {
         let dp = |args: &[&str]| {
             let mut command = lab.dp();
             command.args(args).args(["--data", "data", "--log-level", "warn"]);
-            Process::start(command.current_dir(&folder).stdout(Stdio::piped()))
+            command.current_dir(&folder).stdout(Stdio::piped());
+            command
         };
-        let mut server =
-            dp(&["serve", "--listen", "127.0.0.1:0", "--http", "off", "--admin", "off"])?;
-        let ready: serde_json::Value = serde_json::from_str(&server.read_line()?)?;
+        let serve = ["serve", "--listen", "127.0.0.1:0", "--http", "off", "--admin", "off"];
+        let (_server, ports) = collector::serve(&mut dp(&serve))?;
         fs::create_dir(folder.path().join("logs"))?;
         let mut file = File::create(folder.path().join("logs/app.log"))?;
         file.write_all(b"ready\n")?;
-        let agent = follow(lab, ready["listen"].as_str().unwrap_or_default(), folder.path())?;
-        let mut reader = dp(&["read", "--follow"])?;
+        let agent = follow(lab, &ports.listen.to_string(), folder.path())?;
+        let mut reader = Process::start(&mut dp(&["read", "--follow"]))?;
         reader.read_line()?;
 
         let (start, cpu) = (Instant::now(), agent.cpu()?);

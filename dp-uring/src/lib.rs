@@ -34,3 +34,7 @@ pub use tls::{ClientTls, Identity, ServerTls};
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/sender.md")]
 struct SenderManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;

@@ -40,7 +40,7 @@ pub(super) struct Form {
 
 impl Reader {
     pub(super) fn new(limits: &Limits) -> Self {
-        // A body is held twice: as it came, and decoded.
+        // A body is held as it came, decoded, and compressed.
         let memory = Semaphore::new((limits.memory / 4).min(Semaphore::MAX_PERMITS));
         Self { largest: limits.frame, patience: limits.frame_time, memory: Arc::new(memory) }
     }
@@ -104,13 +104,60 @@ impl Form {
     }
 }
 
-/// To bytes, where the libraries for forms would replace what is not UTF-8.
+/// Most of a large report's cost. The libraries for forms go a byte at a time, and replace what is
+/// not UTF-8.
 fn decode(value: &[u8]) -> Cow<'_, [u8]> {
     if memchr::memchr2(b'+', b'%', value).is_none() {
         return Cow::Borrowed(value);
     }
-    let spaced: Vec<_> = value.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
-    let mut decoded = Vec::with_capacity(value.len());
-    decoded.extend(percent_encoding::percent_decode(&spaced));
-    Cow::Owned(decoded)
+    // Eight bytes are copied at a time, so both ends have that much to spare.
+    let mut text = Vec::with_capacity(value.len() + 8);
+    text.extend(value.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }));
+    text.extend([0; 8]);
+    let (mut out, mut read, mut written) = (vec![0; text.len()], 0, 0);
+    while let Some(word) = text[read..].first_chunk::<8>().filter(|_| read < value.len()) {
+        const ONES: u64 = u64::from_le_bytes([1; 8]);
+        out[written..written + 8].copy_from_slice(word);
+        let others = u64::from_le_bytes(*word) ^ (ONES * u64::from(b'%'));
+        let percents = others.wrapping_sub(ONES) & !others & (ONES << 7);
+        let plain = (percents.trailing_zeros() as usize / 8).min(value.len() - read);
+        (read, written) = (read + plain, written + plain);
+        if percents != 0 {
+            let [high, low] = [1, 2].map(|ahead| DIGITS[usize::from(text[read + ahead])]);
+            let is_escape = high | low < 16;
+            out[written] = if is_escape { high << 4 | low } else { b'%' };
+            (read, written) = (read + if is_escape { 3 } else { 1 }, written + 1);
+        }
+    }
+    out.truncate(written);
+    Cow::Owned(out)
+}
+
+/// The value of each hexadecimal digit, and 16 for any other byte.
+const DIGITS: [u8; 256] = {
+    let (mut values, mut byte) = ([16; 256], 0);
+    while byte < 256 {
+        if let Some(value) = (byte as u8 as char).to_digit(16) {
+            values[byte] = value as u8;
+        }
+        byte += 1;
+    }
+    values
+};
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn decoding_agrees_with_the_library() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let alphabet = b"%%+2bFg$&\0\xA5zzzz";
+            let len = random.usize(..30);
+            let value: Vec<_> =
+                (0..len).map(|_| alphabet[random.usize(..alphabet.len())]).collect();
+            let spaced: Vec<_> = value.iter().map(|&b| if b == b'+' { b' ' } else { b }).collect();
+            let expected: Vec<_> = percent_encoding::percent_decode(&spaced).collect();
+            assert_eq!(super::decode(&value), expected, "{}", value.escape_ascii());
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! `/dataproxy/message` and `/dataproxy/heartbeat`.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -11,7 +12,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::any;
 use dp_core::session::MAX_NAME_LEN;
-use dp_proto::{AckMode, Attrs, Code, Layout, RecordWriter, Retry, key, parse_number};
+use dp_proto::{AckMode, Attrs, Code, Layout, RecordWriter, Retry, key, parse_number, snappy};
 use prometheus_client::metrics::counter::Counter;
 use serde::Serialize;
 use tokio::sync::watch;
@@ -20,6 +21,7 @@ use super::form::{self, Form, Unread};
 use crate::log::{Log, Message, Refusal};
 use crate::parts::Context;
 
+const COMPRESS_FROM: usize = 512;
 const MAX_CALLBACK_LEN: usize = 128;
 
 struct Intake {
@@ -126,11 +128,13 @@ impl Intake {
             attrs.extend(value.into_iter().flat_map(|value| ["&", name, "=", value]));
         }
         let received_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        let packed = compress(&body);
         let message = Message {
             group,
             stream,
             attrs: Attrs(attrs.as_bytes()),
-            body: &body,
+            body: packed.as_deref().unwrap_or(&body),
+            compressed: packed.is_some(),
             layout,
             count,
             time_ms: number(key::DATA_TIME, &time)?.filter(|&time| time > 0).unwrap_or(received_ms),
@@ -144,6 +148,16 @@ impl Intake {
         };
         outcome.result.map(|()| _ = self.records.inc_by(count.into()))
     }
+}
+
+/// As a sender would have, which saves more in writing than it costs.
+fn compress(body: &[u8]) -> Option<Vec<u8>> {
+    thread_local!(static TABLE: RefCell<Vec<u16>> = RefCell::new(vec![0; snappy::TABLE_LEN]));
+    let mut out = vec![0; body.len()];
+    let len = TABLE
+        .with_borrow_mut(|table| dp_core::sender::compress(body, COMPRESS_FROM, &mut out, table))?;
+    out.truncate(len);
+    Some(out)
 }
 
 /// A body is one record, unless the sender counted several.

@@ -94,8 +94,18 @@ pub(super) fn round_trip(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn collectors(lab: &Lab) -> Result<()> {
-    let Some(mut peers) = Peers::enter(lab, "peers-collect")? else { return Ok(()) };
+pub(super) fn collect_1(lab: &Lab) -> Result<()> {
+    collect(lab, 1, 2)
+}
+
+pub(super) fn collect_50(lab: &Lab) -> Result<()> {
+    collect(lab, 50, 60)
+}
+
+fn collect(lab: &Lab, records: usize, laps: usize) -> Result<()> {
+    let Some(mut peers) = Peers::enter(lab, &format!("peers-collect-{records}"))? else {
+        return Ok(());
+    };
     if !peers.has_inlong {
         return Ok(());
     }
@@ -105,18 +115,16 @@ pub(super) fn collectors(lab: &Lab) -> Result<()> {
     let sides: [(Pid, SocketAddr); 2] =
         [(peers.pid("dataproxy")?, DATAPROXY.parse()?), (ours.process.pid(), ours.listen)];
     let mut stored = 0;
-    for (records, laps) in [(1, 4), (50, 100)] {
-        let load = Load::new(Kind::Logs, records)?;
-        let figures = rounds(lab, 2, |side| {
-            let ((pid, address), before) = (sides[side], cpu_of(sides[side].0)?);
-            let frames = load.pipeline(address, laps)?;
-            stored += side * frames * records;
-            Ok([frames as f64 / (cpu_of(pid)? - before), peak_rss_of(pid)? as f64 / MIB])
-        })?;
-        let names = ["DataProxy, discarding", "dp serve, validated and synced"];
-        let title = format!("Collecting {records} to a frame");
-        tables(lab, &names, &figures, [(&title, "frames per CPU-second"), ("Peak RSS", "MiB")]);
-    }
+    let load = Load::new(Kind::Logs, records)?;
+    let figures = rounds(lab, 2, |side| {
+        let ((pid, address), before) = (sides[side], cpu_of(sides[side].0)?);
+        let frames = load.pipeline(address, laps)?;
+        stored += side * frames * records;
+        Ok([frames as f64 / (cpu_of(pid)? - before), peak_rss_of(pid)? as f64 / MIB])
+    })?;
+    let names = ["DataProxy, discarding", "dp serve, validated and synced"];
+    let title = format!("Collecting {records} to a frame");
+    tables(lab, &names, &figures, [(&title, "frames per CPU-second"), ("Peak RSS", "MiB")]);
     ensure!(ours.stored()? == stored as u64, "records are missing");
     Ok(())
 }

@@ -80,7 +80,10 @@ impl Sdk {
     }
 
     pub(crate) fn java(corpus: &Path) -> Result<Self> {
-        Self::start(peer("java_sdk").args(["-DlimitSeconds=600", "Sdk", "load"]).arg(corpus))
+        let mut command = peer("java_sdk");
+        // It keeps its list of nodes in the working directory.
+        command.current_dir(corpus.with_file_name(""));
+        Self::start(command.args(["-DlimitSeconds=600", "Sdk", "load"]).arg(corpus))
     }
 
     /// Gives the figures of these names.

@@ -42,7 +42,7 @@ impl<'a> Collector<'a> {
         command.arg("--data").arg(data.path()).env("DP_LOG", "warn");
         let (process, Ports { listen, http, admin }) = serve(&mut command)?;
         let (http, admin) = http.zip(admin).context("a port is off")?;
-        Ok(Self { process, listen, http, admin, lab, _data: data })
+        Ok(Self { process, listen, http, admin, lab, data })
     }
 
     /// How many records it has stored.

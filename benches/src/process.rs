@@ -24,8 +24,6 @@ pub(crate) struct Process {
 pub(crate) struct Usage {
     /// Seconds, user and system.
     pub(crate) cpu: f64,
-    /// Seconds.
-    pub(crate) wall: f64,
     /// Bytes.
     pub(crate) peak_rss: u64,
 }
@@ -72,8 +70,7 @@ impl Process {
             peak_rss = self.peak_rss().unwrap_or(peak_rss);
             thread::sleep(Duration::from_millis(5));
         }
-        let usage =
-            Usage { cpu: self.cpu()?, wall: self.started.elapsed().as_secs_f64(), peak_rss };
+        let usage = Usage { cpu: self.cpu()?, peak_rss };
         let status = self.child.wait()?;
         ensure!(status.success(), "it ended with {status}");
         Ok(usage)

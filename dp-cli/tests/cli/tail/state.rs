@@ -56,7 +56,8 @@ fn a_mark_never_hides_lines_from_another_stream() {
 
 #[test]
 fn damaged_state_is_kept_and_never_makes_the_agent_skip() {
-    let damages: [fn(&[u8]) -> Vec<u8>; 3] =
+    type Damage = fn(&[u8]) -> Vec<u8>;
+    let damages: [Damage; 3] =
         [|_| Vec::new(), |state| vec![0; state.len()], |state| state[..state.len() / 2].to_vec()];
     let (rig, args) = (Rig::new(), ["logs/app.log", "--from", "end"]);
     rig.append("logs/app.log", lines("a", 0..1));

@@ -73,7 +73,7 @@ same_lines "a new history-only group reads the topic and ends" records handled
 expiring=("${consume[@]}" --name late --topic expiring --until-idle 200ms)
 "${expiring[@]}"
 echo lost | send --group expiring --ack sink 2>>send.log
-is_deleted() { [[ -z $(topic values expiring) ]]; }
+is_deleted() { [[ $(topic values expiring | wc -c) == 0 ]]; }
 wait_until "the broker to delete a message" is_deleted
 if "${expiring[@]}" 2>gap.log; then fail "a gap went unreported"; fi
 grep -q "1 message(s) of expiring/0 from offset 0 cannot be delivered" gap.log || fail "the gap's report is wrong"

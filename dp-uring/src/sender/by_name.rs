@@ -39,3 +39,24 @@ impl ByName {
         streams.entry(new.0.route.stream().into()).or_insert(new)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::testing::TestServer;
+    use crate::{Config, Route, Sender};
+
+    #[test]
+    fn idle_producers_make_way_and_busy_ones_stay() {
+        let server = TestServer::start();
+        let config = Config { linger: Duration::from_secs(60), ..Config::to(server.address()) };
+        let (sender, mut known) = (Sender::start(config).unwrap(), ByName::default());
+        let producer = |stream: &str| sender.producer(Route::new("g", stream)).unwrap();
+        known.add(producer("busy")).send(b"lingering").unwrap();
+        (0..KEPT).for_each(|number| _ = known.add(producer(&number.to_string())));
+        assert_eq!(known.groups["g"].len(), 2);
+        assert!(known.get("g", "busy").is_some() && known.get("g", "0").is_none());
+    }
+}

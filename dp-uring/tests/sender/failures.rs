@@ -14,6 +14,7 @@ on_all!(
     a_failure_hands_its_records_back,
     a_failure_that_nobody_awaited_surfaces_once,
     a_deadline_tells_what_the_server_last_said,
+    a_deadline_tells_why_no_node_could_be_reached,
     a_deadline_comes_before_a_longer_linger,
     a_batch_can_be_cancelled,
     a_frame_that_the_server_closes_on_is_too_large,
@@ -122,6 +123,15 @@ fn a_deadline_tells_what_the_server_last_said(driver: Driver) {
     wait_until(|| sender.stats().active_nodes == 0);
     let unsent = fail();
     assert_eq!((unsent.maybe_stored, unsent.java_code()), (false, Some(84)));
+}
+
+fn a_deadline_tells_why_no_node_could_be_reached(driver: Driver) {
+    let server = server_in(Mode::Down);
+    let sender = driver.start(config_to(&server));
+    wait_until(|| sender.stats().connection_failures > 0);
+    let receipt = sender.stream("s").send_batch(batch(0..1).timeout(ms(20))).unwrap();
+    let text = receipt.wait().unwrap_err().to_string();
+    assert_says(&text, &format!("cannot send to {}: Connection refused", server.address()));
 }
 
 fn a_deadline_comes_before_a_longer_linger(driver: Driver) {

@@ -15,7 +15,7 @@ use dp_uring::server::Marks;
 use super::channel::Channel;
 use super::checkpoints::Hold;
 use super::head::Head;
-use super::index::Track;
+use super::index::{Index, Track};
 use super::scan::{Damage, Scanner, Step};
 use super::segment::{self, Active};
 use super::state::{self, State};
@@ -39,7 +39,8 @@ pub(super) fn recover(
 ) -> io::Result<Recovered> {
     let mut bases = segment::list(dir)?;
     let loaded = state::load(dir, max_marks)?;
-    if loaded.is_none() && bases.len() > 1 {
+    let from_scratch = loaded.is_none();
+    if from_scratch && bases.len() > 1 {
         let path = state::path(dir);
         tracing::warn!("{} is missing or damaged; reading the whole log", path.display());
     }
@@ -95,6 +96,9 @@ pub(super) fn recover(
     view.stats.marks = marks.iter().len();
 
     let before = view.offsets;
+    if from_scratch {
+        pass_over_indexed(dir, &mut view);
+    }
     let resume = pass_over_lost(&mut view, head, holds).max(known_end);
     let active = Active::open(dir, view.base(), view.end)?;
     Ok(Recovered { raised: damaged || view.offsets != before, view, marks, active, resume })
@@ -127,6 +131,20 @@ fn replay(
         marks.set(origin, entry.position);
     }
     Ok(())
+}
+
+/// Without the state, only the newest sound index knows of offsets whose entries are lost. A reader
+/// goes by it, and would take a new record with one of those offsets for part of the gap.
+fn pass_over_indexed(dir: &Path, view: &mut View) {
+    let sound = |&base: &u64| Index::open(dir, base).ok()?.tracks().ok();
+    let mut tracks = view.bases.iter().rev().find_map(sound).unwrap_or_default();
+    for id in 0..view.channels.len() {
+        if let Some(track) = tracks.remove(&view.channels[id].digest) {
+            view.raise(id, track.end);
+        }
+    }
+    // An index holds no names, so any new channel may be one of those that are left.
+    view.floor = tracks.values().map(|track| track.end).fold(view.floor, u64::max);
 }
 
 /// Raises offsets above any that a reader may have seen, and gives the like for positions.

@@ -197,3 +197,28 @@ fn a_later_version_is_refused_and_left_alone() {
     assert!(check(&dir).is_err());
     assert_eq!(files(dir.path()), before);
 }
+
+#[test]
+fn offsets_that_only_an_index_remembers_are_not_used_again() {
+    let dir = scratch();
+    let log = Log::open(&dir, small_segments()).unwrap();
+    let filler = "x".repeat(1024);
+    for (stream, text) in
+        [("a", "kept"), ("a", "lost"), ("b", "lost"), ("c", &filler), ("c", "later")]
+    {
+        put(&log, stream, text);
+    }
+    log.close().unwrap();
+    drop(log);
+    edit(segment::path(dir.path(), 0), |bytes| {
+        let kept = bytes.windows(4).position(|text| text == b"lost").unwrap();
+        bytes[kept..].fill(0);
+    });
+    ["head", "state"].iter().for_each(|name| fs::remove_file(dir.path().join(name)).unwrap());
+
+    let log = Log::open(&dir, small_segments()).unwrap();
+    for (stream, expected) in [("a", &["kept", "new"][..]), ("b", &["new"])] {
+        put(&log, stream, "new");
+        assert_eq!(read_channel(&log, &channel(stream), 0).texts(), expected);
+    }
+}

@@ -10,14 +10,13 @@ use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::time::ClockId;
 use nix::unistd::Pid;
 
-/// No measured program runs for longer.
+/// No measured program takes longer to end.
 const PATIENCE: Duration = Duration::from_secs(600);
 
 /// A child, which is killed on drop.
 pub(crate) struct Process {
     pub(crate) child: Child,
     output: Option<BufReader<ChildStdout>>,
-    started: Instant,
 }
 
 /// What a process cost in all.
@@ -30,9 +29,8 @@ pub(crate) struct Usage {
 
 impl Process {
     pub(crate) fn start(command: &mut Command) -> Result<Self> {
-        let started = Instant::now();
         let mut child = command.spawn().with_context(|| format!("cannot start {command:?}"))?;
-        Ok(Self { output: child.stdout.take().map(BufReader::new), child, started })
+        Ok(Self { output: child.stdout.take().map(BufReader::new), child })
     }
 
     /// CPU seconds so far, of every thread. The kernel's io_uring workers are threads too.
@@ -63,10 +61,10 @@ impl Process {
     pub(crate) fn finish(mut self) -> Result<Usage> {
         self.child.stdin.take();
         let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
-        let mut peak_rss = 0;
+        let (started, mut peak_rss) = (Instant::now(), 0);
         // Sampled, because the figure that `wait4` gives starts from this process's own.
         while waitid(Id::Pid(self.pid()), flags)? == WaitStatus::StillAlive {
-            ensure!(self.started.elapsed() < PATIENCE, "it is taking too long");
+            ensure!(started.elapsed() < PATIENCE, "it is taking too long");
             peak_rss = self.peak_rss().unwrap_or(peak_rss);
             thread::sleep(Duration::from_millis(5));
         }

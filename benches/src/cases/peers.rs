@@ -58,8 +58,8 @@ fn compare_senders(lab: &Lab, name: &str, kind: Kind) -> Result<()> {
 /// Our sender, behaving as the programs in `interop/` do.
 pub(super) fn sdk(args: &[String]) -> Result<()> {
     let [address, file] = args else { anyhow::bail!("expected an address and a file") };
-    let (text, sender) = (fs::read_to_string(file)?, Sender::start(Config::to(address))?);
-    let lines: Vec<_> = text.lines().map(str::as_bytes).collect();
+    let (text, sender) = (fs::read(file)?, Sender::start(Config::to(address))?);
+    let lines: Vec<_> = text.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()).collect();
     let producer = sender.producer(Route::new("default", "default"))?;
     for count in io::stdin().lines() {
         let start = own_cpu()?;

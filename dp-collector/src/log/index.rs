@@ -65,6 +65,8 @@ impl Track {
     pub(super) fn add(&mut self, entry: &Entry<'_>, base: u64) -> bool {
         let (from, to) = ((entry.position - base) as u32, (entry.end() - base) as u32);
         let (end, newest_ms) = (entry.offsets().end, entry.received_ms);
+        // Lower only when later segments are lost, and recovery reads an earlier one as the last.
+        self.first = self.first.min(entry.offset);
         self.end = self.end.max(end);
         self.newest_ms = self.newest_ms.max(newest_ms);
         match self.runs.last_mut() {

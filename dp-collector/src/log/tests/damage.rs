@@ -222,3 +222,19 @@ fn offsets_that_only_an_index_remembers_are_not_used_again() {
         assert_eq!(read_channel(&log, &channel(stream), 0).texts(), expected);
     }
 }
+
+#[test]
+fn a_channel_keeps_its_records_when_the_last_segment_is_deleted() {
+    let dir = scratch();
+    let log = Log::open(&dir, small_segments()).unwrap();
+    let kept = "x".repeat(1024);
+    [&kept, "lost"].iter().for_each(|text| put(&log, "a", text));
+    log.close().unwrap();
+    drop(log);
+    let last = *segment::list(dir.path()).unwrap().last().unwrap();
+    fs::remove_file(segment::path(dir.path(), last)).unwrap();
+
+    let log = Log::open(&dir, small_segments()).unwrap();
+    put(&log, "a", "new");
+    assert_eq!(read_channel(&log, &channel("a"), 0).texts(), [&kept, "new"]);
+}

@@ -8,7 +8,8 @@
 # Ports are fixed, since the namespace is ours alone.
 
 INTEROP=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-PEERS=${CARGO_TARGET_DIR:-$INTEROP/../target}/interop
+TARGET=$(realpath -m "${CARGO_TARGET_DIR:-$INTEROP/../target}")
+PEERS=$TARGET/interop
 BROKERS=127.0.0.1:9092
 MANAGER=127.0.0.1:8083
 DATAPROXY=127.0.0.1:46801

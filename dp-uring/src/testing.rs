@@ -37,8 +37,20 @@ use socket2::{Domain, Socket, Type};
 use crate::reactor;
 use crate::server::{Ack, Config, Ending, Head, Incoming, Marks, Monitor, Outcome, Server, Sink};
 
-/// How long [`TestServer::wait_until`] waits: enough for a heavily loaded machine.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a test waits for what must happen: enough for a heavily loaded machine.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls `condition` until it holds, ever less often, and panics at the caller's line after
+/// [`PATIENCE`].
+#[track_caller]
+pub fn wait_until(mut condition: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !condition() {
+        let waited = started.elapsed();
+        assert!(waited < PATIENCE, "gave up waiting");
+        thread::sleep((waited / 50).clamp(Duration::from_millis(1), Duration::from_millis(100)));
+    }
+}
 
 /// What to do with one data frame.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -226,14 +238,10 @@ impl TestServer {
         self.sum(|stats| stats.heartbeats)
     }
 
-    /// Waits for `condition`, and panics after a minute.
+    /// [`wait_until`], for a condition on this server.
     #[track_caller]
     pub fn wait_until(&self, mut condition: impl FnMut(&Self) -> bool) {
-        let started = Instant::now();
-        while !condition(self) {
-            assert!(started.elapsed() < PATIENCE, "gave up waiting on {self:?}");
-            thread::sleep(Duration::from_millis(2));
-        }
+        wait_until(|| condition(self));
     }
 
     fn sum(&self, figure: fn(crate::server::Stats) -> u64) -> u64 {

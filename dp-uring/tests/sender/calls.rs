@@ -51,7 +51,7 @@ fn a_callback_that_panics_or_blocks_harms_nobody(driver: Driver) {
     server.set_paused(false);
     let Err(WaitError::Failed(failure)) = reports.recv().unwrap() else { panic!("it waited") };
     assert_eq!(failure.cause, Cause::CannotWait);
-    sender.close(LONG).unwrap();
+    sender.close(PATIENCE).unwrap();
     assert_eq!(server.stored(), [b"a", b"b", b"c"]);
 }
 
@@ -71,7 +71,7 @@ fn a_receipt_is_a_future_for_any_executor(driver: Driver) {
 
     fn assert_send(_: impl Send) {}
     assert_send((producer.send_async(b"x"), producer.send_batch_async(&batch(0..1))));
-    assert_send((sender.flush_async(), sender.close_async(LONG)));
+    assert_send((sender.flush_async(), sender.close_async(PATIENCE)));
 }
 
 fn a_receipt_outlives_the_reuse_of_its_slot(driver: Driver) {
@@ -118,12 +118,12 @@ fn a_closed_sender_refuses_records(driver: Driver) {
     let sender = driver.start(config_to(&server));
     let producer = sender.stream("s");
     producer.send(b"in time").unwrap();
-    sender.close(LONG).unwrap();
+    sender.close(PATIENCE).unwrap();
     assert_eq!(producer.send(b"late"), Err(SendError::Closed));
     assert_eq!(producer.send_batch(&batch(0..1)).unwrap_err().java_code(), Some(11));
     assert_eq!(sender.send("g", "s", b"late"), Err(SendError::Closed));
     assert_eq!(sender.producer(Route::new("g", "s")).unwrap_err(), SendError::Closed);
-    sender.flush().and(sender.close(LONG)).unwrap();
+    sender.flush().and(sender.close(PATIENCE)).unwrap();
     assert_eq!(server.stored(), [b"in time"]);
     server.wait_until(|server| server.open() == 0);
 }
@@ -140,7 +140,7 @@ fn records_accepted_while_closing_get_an_outcome(driver: Driver) {
             let threads = ["a", "b"].map(|stream| sender.stream(stream));
             let threads = threads.map(|producer| scope.spawn(move || accepted(producer)));
             wait_until(|| sender.stats().pending_records > 0);
-            let report = sender.close(if mode == Mode::Serve { LONG } else { ms(0) });
+            let report = sender.close(if mode == Mode::Serve { PATIENCE } else { ms(0) });
             (threads.map(|thread| thread.join().unwrap()).iter().sum::<usize>(), report)
         });
         let reported = report.err().map_or(0, |left| left.records as usize);
@@ -215,7 +215,7 @@ fn busy_polling_delivers() {
         let server = TestServer::start();
         let sender = driver.start(Config { busy_poll: true, ..config_to(&server) });
         sender.stream("s").send_all(records(0..100)).unwrap();
-        sender.close(LONG).unwrap();
+        sender.close(PATIENCE).unwrap();
         assert_eq!(server.stored(), records(0..100));
     }
 }
@@ -231,7 +231,7 @@ fn a_program_on_tokio_uring_needs_no_other_thread_and_cannot_block_itself() {
             producer.send_async(&record(number)).await.unwrap();
         }
         assert_eq!(sender.flush().unwrap_err().failures[0].cause, Cause::CannotWait);
-        sender.close_async(LONG).await.unwrap();
+        sender.close_async(PATIENCE).await.unwrap();
     });
     assert!(server.stored() == records(0..20_000));
 }

@@ -140,7 +140,7 @@ fn the_managers_packet_limit_is_kept(driver: Driver) {
     assert!(matches!(error, SendError::TooLong { .. }) && error.java_code() == Some(91));
     assert!(matches!(producer.send_batch(&batch(0..200)), Err(SendError::TooLong { .. })));
     producer.send_all(records(0..1000)).unwrap();
-    sender.close(LONG).unwrap();
+    sender.close(PATIENCE).unwrap();
     assert_eq!(server.stored(), records(0..1000));
     assert!(server.arrivals().iter().all(|frame| frame.records.concat().len() < 2000 - 256));
 }

@@ -47,7 +47,7 @@ fn s1_each_record_gets_one_outcome(driver: Driver) {
         // Neither a new connection nor closing sends it again.
         server.script([Action::Cut]);
         producer.send_batch(&batch(6..8)).unwrap();
-        sender.close(LONG).unwrap();
+        sender.close(PATIENCE).unwrap();
         let firsts: Vec<_> = server.arrivals().iter().map(|f| f.records[0].clone()).collect();
         assert_eq!(firsts, [0, 2, 2, 4, 6, 6].map(record));
     }
@@ -57,7 +57,7 @@ fn s4_close_does_not_wait_out_the_linger(driver: Driver) {
     let server = TestServer::start();
     let sender = driver.start(lingering(&server));
     sender.stream("s").send_all(records(0..1000)).unwrap();
-    sender.close(LONG).unwrap();
+    sender.close(PATIENCE).unwrap();
     assert_eq!(server.stored(), records(0..1000));
 }
 
@@ -69,7 +69,7 @@ fn s4_close_returns_by_its_deadline_with_what_is_left(driver: Driver) {
         wait_until(|| mode == Mode::Down || sender.stats().in_flight > 0);
         let started = Instant::now();
         let left = sender.close(ms(200)).unwrap_err();
-        assert!((ms(199)..LONG / 2).contains(&started.elapsed()));
+        assert!((ms(199)..PATIENCE / 2).contains(&started.elapsed()));
         assert_says(&left.to_string(), "1000 records were not delivered");
         let mut back: Vec<_> = left.failures.iter().flat_map(|failure| failure.records()).collect();
         back.sort();
@@ -137,7 +137,7 @@ fn a_deadline_tells_why_no_node_could_be_reached(driver: Driver) {
 fn a_deadline_comes_before_a_longer_linger(driver: Driver) {
     let server = TestServer::start();
     let delivery_timeout = Some(ms(3000));
-    let sender = driver.start(Config { linger: LONG, delivery_timeout, ..config_to(&server) });
+    let sender = driver.start(Config { linger: PATIENCE, delivery_timeout, ..config_to(&server) });
     sender.stream("s").send_tracked(b"x").unwrap().wait().unwrap();
 }
 
@@ -160,7 +160,7 @@ fn a_batch_can_be_cancelled(driver: Driver) {
     sent.cancel();
     let failure = sent.wait().unwrap_err();
     assert_eq!((failure.cause, failure.maybe_stored), (Cause::Cancelled, true));
-    sender.close(LONG).unwrap();
+    sender.close(PATIENCE).unwrap();
     assert_eq!(server.stored(), [b"kept"]);
 }
 
@@ -201,7 +201,7 @@ fn a_half_written_frame_is_abandoned_with_its_connection(driver: Driver) {
 
 fn dropping_the_sender_delivers_first(driver: Driver) {
     let server = TestServer::start();
-    let sender = driver.start(Config { drop_timeout: LONG, ..lingering(&server) });
+    let sender = driver.start(Config { drop_timeout: PATIENCE, ..lingering(&server) });
     let outlives = sender.stream("a");
     outlives.send_all(records(0..10)).unwrap();
     sender.stream("b").send_all(records(10..20)).unwrap();

@@ -81,7 +81,7 @@ fn no_ack_waits_for_no_reply_and_loses_nothing_at_close(driver: Driver) {
 
     // The heartbeat's reply comes while the sender is closing.
     thread::scope(|scope| {
-        scope.spawn(|| sender.close(LONG).unwrap());
+        scope.spawn(|| sender.close(PATIENCE).unwrap());
         thread::sleep(ms(100));
         socket.write_all(&encoded(|out| Heartbeat::request(0).reply(0).encode(out))).unwrap();
     });
@@ -103,7 +103,7 @@ fn lf_joined_bodies_refuse_a_line_feed(driver: Driver) {
         assert_eq!(producer.send(b""), Err(SendError::Record(RecordError::Empty)));
         assert_eq!(producer.send_batch(&Batch::from_iter(["x", "y\n"])).map(drop), holds_lf);
         producer.send_batch(&Batch::from_iter(["b", "c"])).unwrap();
-        sender.close(LONG).unwrap();
+        sender.close(PATIENCE).unwrap();
         assert_eq!(server.stored(), [b"a", b"b", b"c"]);
     }
 }
@@ -188,7 +188,7 @@ fn bad_attributes_are_refused_by_name(driver: Driver) {
     assert_eq!(twice, SendError::Attribute { key: "k".into(), reason: AttrError::RepeatedKey });
     assert_eq!(producer.send_batch(&Batch::new()).unwrap_err(), SendError::Count(0));
     assert_eq!(producer.send_batch(&batch(0..32_768)).unwrap_err(), SendError::Count(32_768));
-    sender.close(LONG).unwrap();
+    sender.close(PATIENCE).unwrap();
     assert!(server.arrivals().is_empty());
 }
 
@@ -235,7 +235,7 @@ fn many_streams_share_one_connection(driver: Driver) {
         let (group, stream) = (format!("g{}", number % 5), format!("s{}", number % 5000));
         sender.send(&group, &stream, &record(number)).unwrap();
     }
-    sender.close(LONG).unwrap();
+    sender.close(PATIENCE).unwrap();
     assert!(stored_by([&server]) == records(0..15_000) && server.accepted() == 1);
     for frame in server.arrivals() {
         for record in &frame.records {

@@ -90,7 +90,7 @@ fn lingering_batches_make_way_under_pressure(driver: Driver) {
     let sender = driver.start(small(&server));
     let producers: Vec<_> = (0..500).map(|stream| sender.stream(&format!("s{stream}"))).collect();
     for (number, producer) in producers.iter().enumerate() {
-        producer.send_timeout(&record(number), LONG).unwrap();
+        producer.send_timeout(&record(number), PATIENCE).unwrap();
     }
     sender.flush().unwrap();
     assert_eq!(stored_by([&server]), records(0..500));

@@ -34,7 +34,7 @@ fn s2_one_healthy_node_among_bad_ones_is_enough(driver: Driver) {
     refusing.set_mode(Mode::Serve);
     healthy.set_mode(Mode::Down);
     producer.send_all(records(200..400)).unwrap();
-    sender.close(LONG).unwrap();
+    sender.close(PATIENCE).unwrap();
     for (server, expected) in [(&healthy, 0..200), (&refusing, 200..400)] {
         let mut stored = stored_by([server]);
         stored.dedup();
@@ -47,7 +47,7 @@ fn batches_go_round_the_nodes(driver: Driver) {
     let sender = driver.start(Config { batch_records: 1, ..config_to_all(&servers) });
     wait_until(|| sender.stats().active_nodes == 3);
     sender.stream("s").send_all(records(0..30)).unwrap();
-    sender.close(LONG).unwrap();
+    sender.close(PATIENCE).unwrap();
     assert_eq!(servers.each_ref().map(|server| server.stored().len()), [10; 3]);
     assert_eq!(stored_by(&servers), records(0..30));
 }
@@ -72,8 +72,11 @@ fn a_busy_node_is_passed_over(driver: Driver) {
     for code in [Code::FULL, Code::DRAINING, Code::SINK_UNREADY] {
         let [busy, good] = [(); 2].map(|()| TestServer::start());
         busy.on_frame(move |_| refuse(code));
-        let config =
-            Config { backoff: LONG * 9, max_backoff: LONG * 9, ..config_to_all([&busy, &good]) };
+        let config = Config {
+            backoff: PATIENCE * 9,
+            max_backoff: PATIENCE * 9,
+            ..config_to_all([&busy, &good])
+        };
         let sender = driver.start(config);
         wait_until(|| sender.stats().active_nodes == 2);
         (0..10).for_each(|number| _ = sender.stream("s").send_wait(&record(number)).unwrap());

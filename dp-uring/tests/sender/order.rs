@@ -39,7 +39,7 @@ fn s6_first_arrivals_are_in_order(driver: Driver) {
             producer.send(&record(number)).unwrap();
             assert!(sender.stats().memory_bytes <= 64 << 10);
         }
-        sender.close(LONG).unwrap();
+        sender.close(PATIENCE).unwrap();
         let (mut stored, mut seen) = (server.stored(), HashSet::new());
         assert_eq!(stored.len() == 10_000, collector, "only a collector drops the repeat");
         stored.retain(|record| seen.insert(record.clone()));
@@ -55,7 +55,7 @@ fn s6_waiting_callers_keep_their_turn(driver: Driver) {
     let later = records(queued..queued + 3);
     let (mut first, mut second) =
         (pin!(producer.send_async(&later[0])), batch(queued + 1..queued + 2));
-    let mut second = pin!(producer.send_batch_async(second.timeout(LONG)));
+    let mut second = pin!(producer.send_batch_async(second.timeout(PATIENCE)));
     let mut third = pin!(producer.send_async(&later[2]));
     let mut callers: [std::pin::Pin<&mut dyn Future<Output = _>>; 3] =
         [first.as_mut(), second.as_mut(), third.as_mut()];
@@ -71,7 +71,7 @@ fn s6_waiting_callers_keep_their_turn(driver: Driver) {
         waiting.retain_mut(|caller| !matches!(caller.as_mut().poll(context), Poll::Ready(Ok(_))));
         waiting.is_empty()
     });
-    sender.close(LONG).unwrap();
+    sender.close(PATIENCE).unwrap();
     assert_eq!(server.stored(), records(0..queued + 3));
 }
 
@@ -83,7 +83,7 @@ fn an_ordered_key_stays_with_one_node(driver: Driver) {
         let producer = sender.producer(ordered(&key.to_string())).unwrap();
         producer.send_all(records(key * 100..key * 100 + 100)).unwrap();
     }
-    sender.close(LONG).unwrap();
+    sender.close(PATIENCE).unwrap();
     for own in records(0..600).chunks(100) {
         let has_all =
             |server: &TestServer| server.stored().iter().filter(|r| own.contains(r)).eq(own);
@@ -109,7 +109,7 @@ fn order_is_pipelined_only_toward_a_collector(driver: Driver) {
         std::thread::sleep(ms(30));
         assert_eq!(sender.stats().in_flight, pipelined + 1);
         server.set_paused(false);
-        sender.close(LONG).unwrap();
+        sender.close(PATIENCE).unwrap();
     }
 }
 
@@ -131,7 +131,7 @@ fn lost_acks_and_restarts_store_nothing_twice(driver: Driver) {
         server.wait_until(|server| server.stored().len() > part * 2000);
         server.set_mode(Mode::Serve);
     }
-    sender.close(LONG).unwrap();
+    sender.close(PATIENCE).unwrap();
     assert!(server.stored() == records(0..10_000));
     let frames = server.arrivals();
     assert!(frames.iter().any(|frame| frame.origin.unwrap().after.is_some()), "it pipelined");

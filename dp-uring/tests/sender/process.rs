@@ -41,7 +41,7 @@ fn s4_senders_leave_no_thread_or_descriptor_behind(driver: Driver) {
             let name = format!("localhost:{}", servers[number % 3].address().port());
             let sender = driver.start(config_for(Discovery::Static(vec![name])));
             sender.send("g", "s", b"x").unwrap();
-            _ = sender.close(if number.is_multiple_of(6) { LONG } else { ms(0) });
+            _ = sender.close(if number.is_multiple_of(6) { PATIENCE } else { ms(0) });
         };
         let held = || ["/proc/self/task", "/proc/self/fd"].map(count);
         let before = held();
@@ -111,7 +111,7 @@ fn in_fork(child: impl FnOnce()) {
         }
         // SAFETY: neither call takes a pointer, and the child never returns to the test harness.
         None => unsafe {
-            libc::alarm(LONG.as_secs() as u32);
+            libc::alarm(PATIENCE.as_secs() as u32);
             libc::_exit(catch_unwind(AssertUnwindSafe(child)).is_err().into());
         },
     }
@@ -121,7 +121,7 @@ fn s8_an_inherited_sender_fails_at_once_and_a_new_one_works(driver: Driver) {
     alone(|| {
         let server = TestServer::start();
         server.keep_marks();
-        let config = Config { drop_timeout: LONG * 9, ..lingering(&server) };
+        let config = Config { drop_timeout: PATIENCE * 9, ..lingering(&server) };
         let sender = driver.start(config.clone());
         let producer = sender.stream("s");
         producer.send_wait(b"parent 1").unwrap();
@@ -132,7 +132,7 @@ fn s8_an_inherited_sender_fails_at_once_and_a_new_one_works(driver: Driver) {
             assert_eq!(producer.send_batch(&batch(0..1)).unwrap_err(), SendError::Forked);
             assert_eq!(sender.send("g", "s", b"lost"), Err(SendError::Forked));
             assert_eq!(receipt.wait().unwrap_err().cause, Cause::CannotWait);
-            assert!(sender.flush().is_err() && sender.close(LONG * 9).is_err());
+            assert!(sender.flush().is_err() && sender.close(PATIENCE * 9).is_err());
             // The thread of a runtime is not there to be joined.
             match driver {
                 Driver::TokioUring => std::mem::forget((producer, sender)),
@@ -141,7 +141,7 @@ fn s8_an_inherited_sender_fails_at_once_and_a_new_one_works(driver: Driver) {
             driver.start(config).stream("s").send_wait(b"child").unwrap();
         });
         let (receipt, _, sender) = inherited.unwrap();
-        sender.close(LONG).unwrap();
+        sender.close(PATIENCE).unwrap();
         receipt.wait().unwrap();
         assert_eq!(server.stored(), [&b"parent 1"[..], b"child", b"parent 2"]);
     });

@@ -3,14 +3,12 @@
 use std::ops::{Deref, Range};
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use dp_uring::testing::{Action, Arrival, Mode, TestServer};
+pub(crate) use dp_uring::testing::{PATIENCE, wait_until};
 use dp_uring::{Batch, Code, Config, Discovery, Io, Producer, Route, Sender, StartError};
 use tokio::sync::oneshot;
-
-/// Longer than anything should take, even on a loaded machine.
-pub(crate) const LONG: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Driver {
@@ -88,9 +86,9 @@ pub(crate) fn config_for(discovery: Discovery) -> Config {
     Config {
         backoff: ms(4),
         max_backoff: ms(40),
-        connect_timeout: LONG,
-        reply_timeout: LONG,
-        delivery_timeout: Some(LONG),
+        connect_timeout: PATIENCE,
+        reply_timeout: PATIENCE,
+        delivery_timeout: Some(PATIENCE),
         drop_timeout: Duration::ZERO,
         ..Config::new(discovery)
     }
@@ -102,7 +100,7 @@ pub(crate) fn config_to(server: &TestServer) -> Config {
 
 /// No batch leaves by lingering before a test gives up.
 pub(crate) fn lingering(server: &TestServer) -> Config {
-    Config { linger: LONG * 9, delivery_timeout: None, ..config_to(server) }
+    Config { linger: PATIENCE * 9, delivery_timeout: None, ..config_to(server) }
 }
 
 pub(crate) fn config_to_all<'a>(servers: impl IntoIterator<Item = &'a TestServer>) -> Config {
@@ -155,15 +153,6 @@ pub(crate) fn stored_by<'a>(servers: impl IntoIterator<Item = &'a TestServer>) -
 
 pub(crate) fn attr<'a>(arrival: &'a Arrival, key: &str) -> Option<&'a str> {
     arrival.attrs.split('&').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
-}
-
-#[track_caller]
-pub(crate) fn wait_until(mut condition: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !condition() {
-        assert!(started.elapsed() < LONG, "gave up waiting");
-        thread::sleep(ms(2));
-    }
 }
 
 /// Sends one record after another, each waited for, until `condition` holds. `next` numbers them.

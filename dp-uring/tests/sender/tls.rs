@@ -27,7 +27,7 @@ fn records_travel_over_tls_and_through_a_reconnect(driver: Driver) {
     let mut sent: Vec<_> = (0..2000).map(|number| noise(1000, number)).collect();
     sent.push(noise(1 << 20, 0));
     sender.stream("s").send_all(&sent).unwrap();
-    sender.close(LONG).unwrap();
+    sender.close(PATIENCE).unwrap();
     assert!(server.stored() == sent && server.accepted() == 2);
 }
 

@@ -9,7 +9,7 @@ use dp_uring::testing::TestServer;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::rig::LONG;
+use crate::rig::PATIENCE;
 
 pub(crate) struct Web {
     address: SocketAddr,
@@ -51,7 +51,7 @@ impl Web {
         this.thread = Some(thread::spawn(move || {
             for socket in listener.incoming().flatten().take_while(|_| !state.lock().stopped) {
                 // A client may refuse the certificate, or be closed in mid-call.
-                _ = socket.set_read_timeout(Some(LONG)).and_then(|()| serve(socket, &state));
+                _ = socket.set_read_timeout(Some(PATIENCE)).and_then(|()| serve(socket, &state));
             }
         }));
         this

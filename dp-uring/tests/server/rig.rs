@@ -1,19 +1,17 @@
 //! A server whose sink keeps what it gets, and waits or refuses when told to.
 
+use std::mem;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::{Duration, Instant};
-use std::{mem, thread};
+use std::time::Duration;
 
 use dp_uring::Io;
 use dp_uring::server::{Ack, Config, Head, Incoming, Monitor, Outcome, Server, Sink, Stats};
+pub(crate) use dp_uring::testing::{PATIENCE, wait_until};
 use parking_lot::Mutex;
 
 use crate::client::Client;
-
-/// Enough for a heavily loaded machine.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Rig {
     pub(crate) address: SocketAddr,
@@ -46,15 +44,6 @@ struct State {
 
 pub(crate) fn config(io: Io) -> Config {
     Config { io, threads: 2, ..Config::new(([127, 0, 0, 1], 0).into()) }
-}
-
-#[track_caller]
-pub(crate) fn wait_until(mut condition: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !condition() {
-        assert!(started.elapsed() < PATIENCE, "gave up waiting");
-        thread::sleep(Duration::from_millis(2));
-    }
 }
 
 impl Rig {

@@ -6,7 +6,7 @@
 //! reply    u32 length | u8 7 | u32 uniq | u16 A | A bytes of attributes | EE 01
 //! ```
 
-use crate::frame::{TRAILER, check_trailer, place};
+use crate::frame::{check_trailer, encoders, write_with_trailer};
 use crate::{AttrWriter, Attrs, Code, DecodeError, Flags, Layout, Reader, TooLong, Writer};
 
 pub(crate) const TYPE: u8 = 7;
@@ -120,20 +120,7 @@ impl<'a> BinaryFrame<'a> {
         })
     }
 
-    /// Writes the frame at the start of `out` and returns its size.
-    pub fn encode(&self, out: &mut [u8]) -> Result<usize, TooLong> {
-        self.encode_with(out, |attrs| _ = attrs.pairs(self.attrs))
-    }
-
-    /// Like [`encode`](Self::encode), with the attributes that `attrs` writes instead.
-    pub fn encode_with(
-        &self,
-        out: &mut [u8],
-        attrs: impl FnOnce(&mut AttrWriter<'_, '_>),
-    ) -> Result<usize, TooLong> {
-        let body_len = place(out, Self::BODY_OFFSET, self.body)?;
-        self.encode_around(out, body_len, attrs)
-    }
+    encoders!(encode, encode_with);
 
     /// Like [`encode_with`](Self::encode_with), for a body of `body_len` bytes that is at
     /// [`BODY_OFFSET`](Self::BODY_OFFSET) already.
@@ -147,9 +134,8 @@ impl<'a> BinaryFrame<'a> {
             w.u8(TYPE | self.flags.bits()).u16(self.group_num).u16(self.stream_num);
             w.u16(self.ext.0).u32(self.time_s).u16(self.count).u32(self.uniq);
             w.item(|w| _ = w.skip(body_len));
-            w.short_item(|w| attrs(&mut AttrWriter::new(w))).bytes(&TRAILER);
         };
-        Writer::new(out).item(fields).finish()
+        write_with_trailer(out, fields, attrs)
     }
 }
 
@@ -174,10 +160,7 @@ impl<'a> BinaryReply<'a> {
         check_trailer(rest).map(|()| Self { uniq, attrs })
     }
 
-    /// Writes the reply at the start of `out` and returns its size.
-    pub fn encode(&self, out: &mut [u8]) -> Result<usize, TooLong> {
-        self.encode_with(out, |attrs| _ = attrs.pairs(self.attrs))
-    }
+    encoders!(encode);
 
     /// Like [`encode`](Self::encode), with the attributes that `attrs` writes instead.
     pub fn encode_with(
@@ -187,8 +170,7 @@ impl<'a> BinaryReply<'a> {
     ) -> Result<usize, TooLong> {
         let fields = |w: &mut Writer<'_>| {
             w.u8(TYPE).u32(self.uniq);
-            w.short_item(|w| attrs(&mut AttrWriter::new(w))).bytes(&TRAILER);
         };
-        Writer::new(out).item(fields).finish()
+        write_with_trailer(out, fields, attrs)
     }
 }

@@ -3,11 +3,12 @@
 //! The length counts the bytes after it. The low five bits of the type byte are the message type
 //! and the high three are [`Flags`]. Integers are big-endian throughout.
 
+use crate::{AttrWriter, TooLong, Writer, binary, heartbeat};
 use crate::{Attrs, BinaryFrame, BinaryReply, Code, Heartbeat, Reader, TextFrame, TextType};
-use crate::{TooLong, Writer, binary, heartbeat};
 
 const TYPE_MASK: u8 = 0x1F;
 const PING: u8 = 1;
+const TRAILER: [u8; 2] = [0xEE, 0x01];
 
 /// The size of the frame at the start of `bytes`, its length field included, as soon as that field
 /// has arrived. `limit` is the largest size allowed.
@@ -216,10 +217,41 @@ pub(crate) fn check_trailer(mut rest: Reader<'_>) -> Result<(), DecodeError> {
     }
 }
 
-pub(crate) const TRAILER: [u8; 2] = [0xEE, 0x01];
-
-/// Puts `body` where an `encode_around` expects it.
+/// Writes a frame of type 7 or 8: its length, its `fields`, its `attrs` and `EE 01`.
 #[inline]
-pub(crate) fn place(out: &mut [u8], offset: usize, body: &[u8]) -> Result<usize, TooLong> {
-    Writer::new(out).skip(offset).bytes(body).finish().map(|_| body.len())
+pub(crate) fn write_with_trailer(
+    out: &mut [u8],
+    fields: impl FnOnce(&mut Writer<'_>),
+    attrs: impl FnOnce(&mut AttrWriter<'_, '_>),
+) -> Result<usize, TooLong> {
+    let frame = |w: &mut Writer<'_>| {
+        fields(w);
+        w.short_item(|w| attrs(&mut AttrWriter::new(w))).bytes(&TRAILER);
+    };
+    Writer::new(out).item(frame).finish()
 }
+
+/// The simpler ways to encode a frame: `encode` on top of its `encode_with`, and that on top of its
+/// `encode_around`. They are not a trait, which every caller would have to import.
+macro_rules! encoders {
+    (encode) => {
+        /// Writes the frame at the start of `out` and returns its size.
+        pub fn encode(&self, out: &mut [u8]) -> Result<usize, TooLong> {
+            self.encode_with(out, |attrs| _ = attrs.pairs(self.attrs))
+        }
+    };
+    (encode, encode_with) => {
+        encoders!(encode);
+
+        /// Like [`encode`](Self::encode), with the attributes that `attrs` writes instead.
+        pub fn encode_with(
+            &self,
+            out: &mut [u8],
+            attrs: impl FnOnce(&mut AttrWriter<'_, '_>),
+        ) -> Result<usize, TooLong> {
+            Writer::new(out).skip(Self::BODY_OFFSET).bytes(self.body).finish()?;
+            self.encode_around(out, self.body.len(), attrs)
+        }
+    };
+}
+pub(crate) use encoders;

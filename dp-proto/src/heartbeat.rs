@@ -5,7 +5,7 @@
 //!            | u16 A | A bytes of attributes | EE 01
 //! ```
 
-use crate::frame::{TRAILER, check_trailer};
+use crate::frame::{check_trailer, encoders, write_with_trailer};
 use crate::{AttrWriter, Attrs, DecodeError, Flags, Reader, TooLong, Writer};
 
 pub(crate) const TYPE: u8 = 8;
@@ -59,10 +59,7 @@ impl<'a> Heartbeat<'a> {
         })
     }
 
-    /// Writes the frame at the start of `out` and returns its size.
-    pub fn encode(&self, out: &mut [u8]) -> Result<usize, TooLong> {
-        self.encode_with(out, |attrs| _ = attrs.pairs(self.attrs))
-    }
+    encoders!(encode);
 
     /// Like [`encode`](Self::encode), with the attributes that `attrs` writes instead.
     pub fn encode_with(
@@ -73,8 +70,7 @@ impl<'a> Heartbeat<'a> {
         let fields = |w: &mut Writer<'_>| {
             w.u8(TYPE | self.flags.bits()).u32(self.time).u8(self.version);
             w.item(|w| _ = w.bytes(self.body));
-            w.short_item(|w| attrs(&mut AttrWriter::new(w))).bytes(&TRAILER);
         };
-        Writer::new(out).item(fields).finish()
+        write_with_trailer(out, fields, attrs)
     }
 }

@@ -4,7 +4,7 @@
 //! u32 length | u8 type byte | u32 B | B bytes of body | u32 A | A bytes of attributes
 //! ```
 
-use crate::frame::place;
+use crate::frame::encoders;
 use crate::{AttrWriter, Attrs, Code, DecodeError, Flags, Layout, Reader, TooLong, Writer, key};
 
 /// The message types that share the text layout.
@@ -99,20 +99,7 @@ impl<'a> TextFrame<'a> {
         }
     }
 
-    /// Writes the frame at the start of `out` and returns its size.
-    pub fn encode(&self, out: &mut [u8]) -> Result<usize, TooLong> {
-        self.encode_with(out, |attrs| _ = attrs.pairs(self.attrs))
-    }
-
-    /// Like [`encode`](Self::encode), with the attributes that `attrs` writes instead.
-    pub fn encode_with(
-        &self,
-        out: &mut [u8],
-        attrs: impl FnOnce(&mut AttrWriter<'_, '_>),
-    ) -> Result<usize, TooLong> {
-        let body_len = place(out, Self::BODY_OFFSET, self.body)?;
-        self.encode_around(out, body_len, attrs)
-    }
+    encoders!(encode, encode_with);
 
     /// Like [`encode_with`](Self::encode_with), for a body of `body_len` bytes that is at
     /// [`BODY_OFFSET`](Self::BODY_OFFSET) already.

@@ -113,7 +113,6 @@ impl Envelope {
         body_len: usize,
         attrs: impl FnOnce(&mut AttrWriter<'_, '_>),
     ) -> Result<usize, TooLong> {
-        let Self { flags, count, .. } = *self;
         let attrs = |out: &mut AttrWriter<'_, '_>| {
             attrs(out.pairs(self.ack.attrs()));
             match self.position.map(Position::origin).or(transmit.origin) {
@@ -126,27 +125,35 @@ impl Envelope {
             Format::Text => TextType::Records,
             Format::TextLines => TextType::Lines,
             Format::Binary | Format::BinaryLines => {
-                let (group_num, stream_num) = self.numeric_ids.unwrap_or_default();
-                let ids = if self.numeric_ids.is_some() { Ext(0) } else { Ext::NAMED };
-                let ext = if self.format == Format::Binary { ids } else { ids | Ext::LINES };
-                let (time_s, uniq) = ((self.time_ms / 1000) as u32, transmit.id);
-                let head = BinaryFrame { flags, ext, time_s, count, uniq, ..Default::default() };
-                return BinaryFrame { group_num, stream_num, ..head }
-                    .encode_around(frame, body_len, attrs);
+                return self.binary_head(transmit.id).encode_around(frame, body_len, attrs);
             }
         };
-        let flags = Flags { compressed: false, ..flags };
-        TextFrame { kind, flags, body: &[], attrs: Attrs(&[]) }.encode_around(
-            frame,
-            body_len,
-            |out| {
-                attrs(out);
-                out.number(key::DATA_TIME, self.time_ms).number(key::COUNT, count);
-                out.number(key::MESSAGE_ID, transmit.id as i32);
-                if self.flags.compressed {
-                    out.pair(key::COMPRESSION, b"snappy");
-                }
-            },
-        )
+        // A text frame says in attributes what type 7 says in its head.
+        let flags = Flags { compressed: false, ..self.flags };
+        let head = TextFrame { kind, flags, body: &[], attrs: Attrs(&[]) };
+        head.encode_around(frame, body_len, |out| {
+            attrs(out);
+            out.number(key::DATA_TIME, self.time_ms).number(key::COUNT, self.count);
+            out.number(key::MESSAGE_ID, transmit.id as i32);
+            if self.flags.compressed {
+                out.pair(key::COMPRESSION, b"snappy");
+            }
+        })
+    }
+
+    #[inline]
+    fn binary_head(&self, uniq: u32) -> BinaryFrame<'static> {
+        let (group_num, stream_num) = self.numeric_ids.unwrap_or_default();
+        let ids = if self.numeric_ids.is_some() { Ext(0) } else { Ext::NAMED };
+        BinaryFrame {
+            flags: self.flags,
+            group_num,
+            stream_num,
+            ext: if self.format == Format::Binary { ids } else { ids | Ext::LINES },
+            time_s: (self.time_ms / 1000) as u32,
+            count: self.count,
+            uniq,
+            ..BinaryFrame::default()
+        }
     }
 }

@@ -114,34 +114,45 @@ pub fn parse_number(digits: &[u8]) -> Option<u64> {
 /// Why attributes cannot be sent or accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[error("{}", self.meaning())]
 pub enum AttrError {
     /// They are not UTF-8.
-    #[error("attributes must be UTF-8")]
     NotUtf8,
     /// A piece has no `=`, or two.
-    #[error("each attribute must be one key and one value")]
     NotAPair,
     /// A key stands twice.
-    #[error("a key may stand only once")]
     RepeatedKey,
     /// There are more than [`Attrs::MAX_PAIRS`], or more than [`Attrs::MAX_LEN`] bytes of them.
-    #[error("attributes are limited to 256 pairs and 30000 bytes")]
     TooMany,
     /// A caller's text holds `&` or `=`.
-    #[error("the protocol cannot escape an ampersand or an equals sign; encode or remove it")]
     Separator,
     /// A caller's text starts or ends with white space, which servers drop.
-    #[error("servers drop white space at either end; remove it")]
     Padded,
     /// A caller's key or name is empty.
-    #[error("it must not be empty")]
     Empty,
     /// The protocol uses this key.
-    #[error("the protocol reserves this key; choose another")]
     Reserved,
     /// An [`Origin`](crate::Origin) is incomplete or not made of numbers.
-    #[error("dpProducer needs 32 hex digits, with numbers in dpLane and dpSeq")]
     BadOrigin,
+}
+
+impl AttrError {
+    /// What it displays as, for a reply that is written without formatting.
+    pub const fn meaning(self) -> &'static str {
+        match self {
+            Self::NotUtf8 => "attributes must be UTF-8",
+            Self::NotAPair => "each attribute must be one key and one value",
+            Self::RepeatedKey => "a key may stand only once",
+            Self::TooMany => "attributes are limited to 256 pairs and 30000 bytes",
+            Self::Separator => {
+                "the protocol cannot escape an ampersand or an equals sign; encode or remove it"
+            }
+            Self::Padded => "servers drop white space at either end; remove it",
+            Self::Empty => "it must not be empty",
+            Self::Reserved => "the protocol reserves this key; choose another",
+            Self::BadOrigin => "dpProducer needs 32 hex digits, with numbers in dpLane and dpSeq",
+        }
+    }
 }
 
 /// Appends pairs, with `&` between them. It checks nothing: see [`Attrs::check_pair`].

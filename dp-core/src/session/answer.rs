@@ -1,7 +1,7 @@
 //! Replies to data frames.
 
 use dp_proto::{AckMode, AttrWriter, Attrs, BinaryReply, Code, DecodeError, TextFrame, TextType};
-use dp_proto::{TooLong, key};
+use dp_proto::{AttrError, TooLong, key};
 
 /// The most bytes of a refusal's text, or of a request id, that a reply carries.
 const MAX_TEXT: usize = 400;
@@ -21,6 +21,10 @@ impl Refusal<'static> {
     /// With the code's own meaning as the text.
     pub const fn of(code: Code) -> Self {
         Self { code, text: code.meaning() }
+    }
+
+    pub(super) const fn of_attrs(error: AttrError) -> Self {
+        Self { code: Code::BAD_ATTRS, text: error.meaning() }
     }
 }
 

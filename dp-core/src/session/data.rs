@@ -181,10 +181,7 @@ impl<'a> Frame<'a> {
             }
         };
         let (group, stream) = self.names(known, context)?;
-        let origin = Origin::from_values(known.origin).map_err(|_| Refusal {
-            code: Code::BAD_ATTRS,
-            text: "dpProducer needs 32 hex digits, with numbers in dpLane and dpSeq",
-        })?;
+        let origin = Origin::from_values(known.origin).map_err(Refusal::of_attrs)?;
         let trace = ext.has(Ext::TRACE) && !known.traced;
         let named = known.group == Some(group) && known.stream.unwrap_or_default() == stream;
         let attrs = match named && !trace && !encrypted {

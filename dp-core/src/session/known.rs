@@ -1,6 +1,6 @@
 //! The attributes that a server acts on, picked out in one pass.
 
-use dp_proto::{AttrError, Attrs, Code, key};
+use dp_proto::{AttrError, Attrs, key};
 
 use super::{Client, Refusal};
 
@@ -51,13 +51,7 @@ impl<'a> Known<'a> {
             }
         }
         self.unquotable = true;
-        let text = match error {
-            AttrError::NotUtf8 => "the attributes are not UTF-8",
-            AttrError::RepeatedKey => "an attribute key stands twice",
-            AttrError::TooMany => "attributes are limited to 256 pairs and 30000 bytes",
-            _ => "each attribute must be one key and one value",
-        };
-        Refusal { code: Code::BAD_ATTRS, text }
+        Refusal::of_attrs(error)
     }
 
     #[inline]

@@ -164,6 +164,23 @@ fn a_retry_does_not_keep_a_number_below_that_of_an_earlier_batch() {
 }
 
 #[test]
+fn a_new_frame_follows_the_highest_number_on_its_node_wherever_that_stands_in_the_lane() {
+    let mut d = Driver::new(2, Config::DEFAULT);
+    d.submit(4, PLAIN);
+    let sent = d.run(0);
+    assert_eq!(nodes_of(&sent), [0, 1, 0, 1]);
+    assert_eq!(sent[3].origin.unwrap().after, Some(sent[1].origin.unwrap().seq));
+    d.answer(sent[2], None, None);
+    d.core.handle_closed(d.now, sent[0].conn);
+    let moved = d.run(100)[0];
+    assert_eq!((moved.batch, moved.conn), (sent[0].batch, sent[1].conn));
+    d.submit(2, PLAIN);
+    let new = d.run(0);
+    assert_eq!(nodes_of(&new), [0, 1]);
+    assert_eq!(new[1].origin.unwrap().after, Some(moved.origin.unwrap().seq));
+}
+
+#[test]
 fn a_half_written_frame_that_expires_closes_its_connection() {
     let mut d = Driver::new(1, Config::DEFAULT);
     d.stalled = Some(0);

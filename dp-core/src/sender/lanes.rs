@@ -88,6 +88,9 @@ impl Sender<'_> {
         let Slot { prev, next, lane, .. } = *self.slot(index);
         *self.link_after(lane, prev) = next;
         *(if next == NONE { &mut self.lane(lane).tail } else { &mut self.slot(next).prev }) = prev;
+        if HOSTED && self.lane(lane).last_sent == index {
+            self.lane(lane).last_sent = prev;
+        }
         if self.lane(lane).head == NONE {
             self.lane(lane).hold = Alarm::OFF;
         }
@@ -148,9 +151,29 @@ impl Sender<'_> {
         }
     }
 
+    /// Where to start a walk along a lane, so that its cost does not grow with the frames in flight.
+    ///
+    /// While none has been requeued, the slots that have been sent are all in flight, and went out
+    /// in the lane's order. The last of them that `speaks_for_earlier` ones is then early enough.
+    #[inline]
+    fn start(&self, lane: Index, speaks_for_earlier: impl Fn(&Slot) -> bool) -> Index {
+        let lane = &self.lanes[usize::from(lane)];
+        let mut index = lane.last_sent;
+        while HOSTED && let Some(slot) = self.slots.get(usize::from(index)) {
+            if speaks_for_earlier(slot) {
+                return index;
+            }
+            index = slot.prev;
+        }
+        lane.head
+    }
+
     /// The slots of a lane that have ever been sent, and the first that has not.
     fn front(&self, lane: Index) -> impl Iterator<Item = (Index, &Slot)> {
-        let mut next = self.lanes[usize::from(lane)].head;
+        self.front_from(self.lanes[usize::from(lane)].head)
+    }
+
+    fn front_from(&self, mut next: Index) -> impl Iterator<Item = (Index, &Slot)> {
         core::iter::from_fn(move || {
             let (index, slot) = (next, self.slots.get(usize::from(next))?);
             next = if slot.node == NONE { NONE } else { slot.next };
@@ -160,7 +183,8 @@ impl Sender<'_> {
 
     fn choose_for(&self, lane: Index, takes: impl Fn(&Node) -> bool) -> Choice {
         let state = &self.lanes[usize::from(lane)];
-        let waiting = self.front(lane).find(|(_, slot)| slot.state == SlotState::Waiting);
+        let start = self.start(lane, |_| true);
+        let waiting = self.front_from(start).find(|(_, slot)| slot.state == SlotState::Waiting);
         let Some((index, slot)) = waiting.filter(|(_, s)| !s.writing && state.hold.is_off()) else {
             return Choice::Sleep;
         };
@@ -172,7 +196,9 @@ impl Sender<'_> {
         let mut home = slot.node;
 
         if slot.order != Order::Loose {
-            let mut flying = self.front(lane).filter(|(_, s)| s.state == SlotState::InFlight);
+            // An ordered frame has passed this test against all that are before it.
+            let start = self.start(lane, |s| s.order != Order::Loose);
+            let mut flying = self.front_from(start).filter(|(_, s)| s.state == SlotState::InFlight);
             if let Some((_, first)) = flying.next() {
                 // Only a node that refuses frames out of order can be trusted with a second one,
                 // and only with frames that tell it their order.
@@ -221,6 +247,12 @@ impl Sender<'_> {
         node.in_flight += 1;
         node.unwritten = node.unwritten.saturating_add(before.size);
         self.lane(before.lane).node = to;
+        if HOSTED
+            && (self.lane(before.lane).last_sent != NONE
+                || !self.front(before.lane).any(|(_, slot)| slot.requeued))
+        {
+            self.lane(before.lane).last_sent = index;
+        }
         self.turn = to + 1;
         self.sweep_at.advance(now + self.config.reply_timeout);
         let (conn, again) = (self.conn(to), before.node != NONE);
@@ -242,7 +274,8 @@ impl Sender<'_> {
             self.slot(index).seq = self.seq;
         }
         let mut after = 0;
-        let mut next = self.lane(lane).head;
+        // Numbers rise with each sending, so the last on this node is its highest.
+        let mut next = self.start(lane, |s| s.node == to && s.seq.get() > 0);
         while let Some(other) = self.slots.get_mut(usize::from(next)).filter(|s| s.node != NONE) {
             if next != index && other.node == to && other.seq.get() < seq {
                 // A waiting one is behind this in the lane, and could not be sent first: it gives

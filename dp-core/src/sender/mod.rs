@@ -27,8 +27,8 @@ use tables::{Index, NONE, Seq};
 /// The size of frame that every DataProxy configuration accepts.
 pub const SAFE_FRAME_LEN: usize = 64 * 1024;
 
-/// Bare metal has no flash to spare for shuffling a fleet of nodes, nor RAM for a frame over
-/// [`SAFE_FRAME_LEN`], so the code for both is left out there.
+/// Bare metal has no flash to spare for shuffling a fleet of nodes or for short cuts through long
+/// lanes, nor RAM for a frame over [`SAFE_FRAME_LEN`], so the code for these is left out there.
 const HOSTED: bool = cfg!(not(target_os = "none"));
 
 /// The sender's state machine.

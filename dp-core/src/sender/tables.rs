@@ -54,6 +54,8 @@ pub struct Slot {
     /// Whether the driver has yet to write all of it.
     pub(super) writing: bool,
     pub(super) maybe_stored: bool,
+    /// Whether a sending of it has been refused or given up for lost. Not kept on bare metal.
+    pub(super) requeued: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +98,7 @@ impl Slot {
         wants_reply: false,
         writing: false,
         maybe_stored: false,
+        requeued: false,
     };
 
     pub(super) fn outcome(&self) -> Option<Outcome> {
@@ -126,6 +129,8 @@ pub struct Lane {
     /// Its unresolved slots, oldest first. Those that have ever been sent come before the rest.
     pub(super) head: Index,
     pub(super) tail: Index,
+    /// The last of the slots that have been sent, but `NONE` while any of them is `requeued`.
+    pub(super) last_sent: Index,
     pub(super) next: Index,
     /// Where it last sent.
     pub(super) node: Index,
@@ -140,6 +145,7 @@ impl Lane {
         hold: Alarm::OFF,
         head: NONE,
         tail: NONE,
+        last_sent: NONE,
         next: NONE,
         node: NONE,
         failures: 0,

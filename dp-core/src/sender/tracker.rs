@@ -4,7 +4,7 @@ use dp_proto::{Code, Retry};
 
 use super::tables::{End, Index, Link, NONE, Seq, SlotState};
 use super::{Action, Answer, BatchId, CloseReason, Conn, Node, Order};
-use super::{SAFE_FRAME_LEN, Sender, Slot};
+use super::{HOSTED, SAFE_FRAME_LEN, Sender, Slot};
 use crate::Instant;
 use crate::time::Alarm;
 
@@ -194,6 +194,10 @@ impl Sender<'_> {
         let slot = self.slot(index);
         slot.maybe_stored |= maybe_stored;
         let lane = slot.lane;
+        if HOSTED {
+            slot.requeued = true;
+            self.lane(lane).last_sent = NONE;
+        }
         self.wake_lane(lane);
     }
 

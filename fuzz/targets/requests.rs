@@ -59,7 +59,7 @@ fn serve(mut stream: &[u8]) {
             session.handle_drain(now);
         }
     }
-    let deadline = session.poll_deadline(&rules).expect("no connection is kept for ever");
+    let deadline = session.poll_timeout(&rules).expect("no connection is kept for ever");
     assert!(session.poll_close(&rules, deadline).is_some());
 }
 

@@ -200,7 +200,7 @@ enum Client {
 /// For each whole frame call [`handle_frame`](Self::handle_frame), and end each data frame with
 /// one [`handle_answer`](Self::handle_answer). After anything has happened to the connection call
 /// [`handle_status`](Self::handle_status) and then [`poll_close`](Self::poll_close), which is due
-/// again at [`poll_deadline`](Self::poll_deadline).
+/// again at [`poll_timeout`](Self::poll_timeout).
 #[derive(Clone, Debug)]
 pub struct Session {
     client: Client,
@@ -365,7 +365,7 @@ impl Session {
 
     /// When [`poll_close`](Self::poll_close) would say yes if nothing happened.
     #[inline]
-    pub fn poll_deadline(&self, rules: &Rules) -> Option<Instant> {
+    pub fn poll_timeout(&self, rules: &Rules) -> Option<Instant> {
         self.deadlines(rules).map(|(due, _)| due).reduce(Instant::earliest)
     }
 

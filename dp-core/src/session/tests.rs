@@ -123,12 +123,12 @@ fn each_kind_of_silence_has_its_deadline() {
     ] {
         let mut session = Session::new(START);
         session.handle_status(input, writing, START);
-        assert_eq!(session.poll_deadline(&RULES), Some(START + due));
+        assert_eq!(session.poll_timeout(&RULES), Some(START + due));
         assert_eq!((reason(&session, due - 1), reason(&session, due)), (None, Some(expected)));
     }
     let mut paused = Session::new(START);
     paused.handle_status(Input::Paused, false, START);
-    assert_eq!(paused.poll_deadline(&RULES), None);
+    assert_eq!(paused.poll_timeout(&RULES), None);
 }
 
 #[test]
@@ -136,10 +136,10 @@ fn a_trickle_does_not_extend_a_frame_but_a_whole_frame_does() {
     let mut session = Session::new(START);
     session.handle_status(Input::Partial, false, START);
     session.handle_status(Input::Partial, false, START + 2000);
-    assert_eq!(session.poll_deadline(&RULES), Some(START + 3000));
+    assert_eq!(session.poll_timeout(&RULES), Some(START + 3000));
     exchange(&mut session, &text(CPP), Outcome::STORED, START + 2500);
     session.handle_status(Input::Partial, false, START + 2500);
-    assert_eq!(session.poll_deadline(&RULES), Some(START + 5500));
+    assert_eq!(session.poll_timeout(&RULES), Some(START + 5500));
 }
 
 #[test]

@@ -248,7 +248,7 @@ impl<S: Sink> Worker<S> {
             if self.intake.can_resume(connection) {
                 self.unblocked.push(connection.token);
             }
-            let due = connection.session.poll_deadline(&self.shared.rules);
+            let due = connection.session.poll_timeout(&self.shared.rules);
             let overdue = due.is_some_and(|due| now.has_reached(due));
             if let Some(due) = due.filter(|_| !overdue) {
                 due.advance(&mut self.sweep_at);
@@ -268,7 +268,7 @@ impl<S: Sink> Worker<S> {
         for (token, close) in self.roster.iter().filter_map(overdue).collect::<Vec<_>>() {
             self.dismiss(token, close);
         }
-        let waits = self.roster.iter().filter_map(|open| open.session.poll_deadline(&rules));
+        let waits = self.roster.iter().filter_map(|open| open.session.poll_timeout(&rules));
         self.sweep_at = waits.map(|due| due.since(now).max(SWEEP_GAP)).min().map(|wait| now + wait);
         self.limit_memory();
     }
@@ -280,7 +280,7 @@ impl<S: Sink> Worker<S> {
         if self.roster.usage().peer > allowance.peer {
             let (now, rules) = (self.intake.now, self.shared.rules);
             let mut holders: Vec<_> = (self.roster.iter().filter(|open| open.charged.peer > 0))
-                .map(|open| (open.session.poll_deadline(&rules), open.token))
+                .map(|open| (open.session.poll_timeout(&rules), open.token))
                 .collect();
             holders.sort_by_key(|(due, _)| due.map_or(Millis::MAX, |due| due.since(now)));
             for (_, token) in holders {

@@ -15,7 +15,7 @@ impl Jitter {
 
     /// A number in `0..bound`, or 0 for a bound of 0.
     #[cfg_attr(target_os = "none", inline(never))]
-    pub fn below(&mut self, bound: u32) -> u32 {
+    pub(crate) fn below(&mut self, bound: u32) -> u32 {
         // A Weyl sequence through a multiplicative mixer: 32-bit arithmetic only, for firmware.
         self.0 = self.0.wrapping_add(0x9E37_79B9);
         let mixed = (self.0 ^ self.0 >> 16).wrapping_mul(0x85EB_CA6B);

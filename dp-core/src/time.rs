@@ -34,7 +34,7 @@ impl Instant {
         if self.has_reached(other) { other } else { self }
     }
 
-    /// Moves `deadline` forward to this, if it is later or unset.
+    /// Sets `deadline` to this, unless it holds an earlier time.
     #[inline]
     pub fn advance(self, deadline: &mut Option<Self>) {
         *deadline = Some(deadline.map_or(self, |other| self.earliest(other)));
@@ -74,7 +74,7 @@ impl Alarm {
         self.0.is_none()
     }
 
-    /// Brings it forward to `at`, if it is later or off.
+    /// Sets it to `at`, unless it is set to an earlier time.
     #[cfg_attr(target_os = "none", inline(never))]
     #[cfg_attr(not(target_os = "none"), inline)]
     pub(crate) fn advance(&mut self, at: Instant) {

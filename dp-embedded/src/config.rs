@@ -150,17 +150,10 @@ impl<'a> Config<'a> {
 
     #[inline]
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
-        let ascii = |text: &str| match text.bytes().all(|byte| byte.is_ascii()) {
-            true => Ok(()),
-            false => Err(ConfigError::NotAscii),
-        };
-        for name in [self.group, self.stream] {
-            Attrs::check_name(name)?;
-            ascii(name)?;
-        }
+        check_names([self.group, self.stream])?;
         for (index, &(key, value)) in self.attrs.iter().enumerate() {
             Attrs::check_pair(key, value)?;
-            ascii(key).and(ascii(value))?;
+            check_ascii(key).and(check_ascii(value))?;
             if self.attrs.iter().take(index).any(|earlier| earlier.0 == key) {
                 return Err(AttrError::RepeatedKey.into());
             }
@@ -178,6 +171,20 @@ impl<'a> Config<'a> {
             encryption.write_attrs(out);
         }
     }
+}
+
+#[inline]
+pub(crate) fn check_names(names: [&str; 2]) -> Result<(), ConfigError> {
+    for name in names {
+        Attrs::check_name(name)?;
+        check_ascii(name)?;
+    }
+    Ok(())
+}
+
+/// `str::is_ascii` is faster, and larger.
+fn check_ascii(text: &str) -> Result<(), ConfigError> {
+    if text.bytes().all(|byte| byte.is_ascii()) { Ok(()) } else { Err(ConfigError::NotAscii) }
 }
 
 /// What differs from one boot to the next.

@@ -1,9 +1,9 @@
 //! The Java SDK's encryption of bodies.
 
 use dp_proto::crypto::{self, AesKey, Encryptor, WrappedKey};
-use dp_proto::{AttrWriter, Attrs, TooLong};
+use dp_proto::{AttrWriter, TooLong};
 
-use crate::ConfigError;
+use crate::config::{ConfigError, check_names};
 
 /// An AES key, and its wrapping for the collector's RSA key.
 ///
@@ -29,12 +29,7 @@ impl<'a> Encryption<'a> {
         modulus: &[u8],
         mut random: impl FnMut(&mut [u8]),
     ) -> Result<Self, ConfigError> {
-        for name in [user, version] {
-            Attrs::check_name(name)?;
-            if !name.is_ascii() {
-                return Err(ConfigError::NotAscii);
-            }
-        }
+        check_names([user, version])?;
         let mut key = AesKey::default();
         random(&mut key);
         let wrapped = crypto::wrap_key(&key, modulus, random, &mut [0; 256])

@@ -106,25 +106,11 @@ pub struct Grant {
 }
 
 /// The coordinator does not know this client id, so it took nothing from the heartbeat.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the member's heartbeat timeout has passed")]
 pub struct Expired;
 
-impl fmt::Display for Expired {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the member's heartbeat timeout has passed")
-    }
-}
-
-impl core::error::Error for Expired {}
-
 /// A lent table has no room for another row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a consumer group's table is full")]
 pub struct TableFull;
-
-impl fmt::Display for TableFull {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a consumer group's table is full")
-    }
-}
-
-impl core::error::Error for TableFull {}

@@ -98,7 +98,6 @@ impl Sender<'_> {
     pub(super) fn poll_nodes(&mut self, now: Instant) -> Option<Action> {
         if HOSTED && self.repick_at.ring(now) {
             self.repick();
-            self.reranked = true;
         }
         if core::mem::take(&mut self.reranked) {
             self.choose(now);

@@ -24,6 +24,7 @@ const POLL_BUDGET: usize = 500;
 /// How long a stopping agent waits for acknowledgements.
 const STOP_WAIT: Duration = Duration::from_secs(2);
 
+const LONGEST_POLL: Duration = Duration::from_secs(60 * 60);
 const PUBLISH_EVERY: Duration = Duration::from_millis(100);
 const PRUNE_EVERY: Duration = Duration::from_secs(60 * 60);
 const SECOND: Duration = Duration::from_secs(1);
@@ -67,7 +68,7 @@ impl Agent {
         if config.inputs.is_empty() {
             return Err(Error::Config("there is no input to follow".to_owned()));
         }
-        if !(Duration::from_millis(1)..=PRUNE_EVERY).contains(&config.poll) {
+        if !(Duration::from_millis(1)..=LONGEST_POLL).contains(&config.poll) {
             let poll = config.poll;
             return Err(Error::Config(format!("a poll interval of {poll:?} is outside 1ms to 1h")));
         }

@@ -86,7 +86,8 @@ pub struct Input {
     pub format: Format,
     /// With JSON: send a line that is a JSON object already as it is.
     pub pass_json: bool,
-    /// With JSON: names for the first parts of a line.
+    /// With JSON: names for the first parts of a line. One string may hold several, with `,`, `|`
+    /// or the delimiter between them.
     pub fields: Vec<String>,
     /// What separates those parts. `|` by default.
     pub delimiter: String,
@@ -136,9 +137,13 @@ impl Input {
             input: Vec<Input>,
         }
         let name = file.display();
-        let text = std::fs::read_to_string(file).map_err(Error::io(format!("read {name}")))?;
-        let Inputs { mut input } =
-            toml::from_str(&text).map_err(|error| Error::Config(format!("{name}: {error}")))?;
+        let text = std::fs::read_to_string(file)
+            .map_err(|error| Error::Config(format!("cannot read {name}: {error}")))?;
+        let Inputs { mut input } = toml::from_str(&text).map_err(|error| {
+            let example =
+                r#"each input is an [[input]] table, with a list such as paths = ["a.log"]"#;
+            Error::Config(format!("{name}: {error}{example}"))
+        })?;
         let base = file.parent().unwrap_or(Path::new(""));
         for input in &mut input {
             for path in &mut input.paths {
@@ -163,7 +168,6 @@ impl Input {
 #[serde(rename_all = "lowercase")]
 pub enum Start {
     /// At its first byte.
-    #[serde(alias = "start")]
     Beginning,
     /// After its last complete line. Files that appear later are still read whole.
     End,
@@ -174,7 +178,6 @@ pub enum Start {
 #[serde(rename_all = "lowercase")]
 pub enum Format {
     /// The line itself.
-    #[serde(alias = "lines")]
     Raw,
     /// A JSON object with the line and where it came from.
     Json,

@@ -31,9 +31,9 @@ impl Envelope {
         if input.delimiter.is_empty() {
             return Err(Error::Config("the field delimiter is empty".to_owned()));
         }
-        // Names may be written the way the line is: "class|method|level".
         let names = input.fields.iter().flat_map(|names| names.split(&input.delimiter));
-        let names: Vec<&str> = names.map(str::trim).collect();
+        let names: Vec<&str> =
+            names.flat_map(|names| names.split([',', '|'])).map(str::trim).collect();
         let mut keys = Vec::new();
         for (index, name) in names.iter().enumerate() {
             if name.is_empty() || OWN_KEYS.contains(name) || names[..index].contains(name) {
@@ -176,6 +176,15 @@ mod tests {
         assert_eq!(record["context"], "Cart||rest|more");
         let (record, short) = wrap(&input, b"Cart");
         assert_eq!((record.get("class"), &record["context"], short), (None, &"Cart".into(), 1));
+    }
+
+    #[test]
+    fn names_may_be_listed_with_commas_bars_or_the_delimiter() {
+        for names in ["class, level", "class|level", "class;level"] {
+            let (fields, delimiter) = (vec![names.to_owned()], ";".to_owned());
+            let (record, _) = wrap(&Input { fields, delimiter, ..Input::default() }, b"Cart;INFO");
+            assert_eq!([&record["class"], &record["level"]], ["Cart", "INFO"], "{names}");
+        }
     }
 
     #[test]

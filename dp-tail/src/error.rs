@@ -8,8 +8,8 @@ pub enum Error {
     /// A setting is wrong. The text says which.
     #[error("{0}")]
     Config(String),
-    /// Another agent has the state directory.
-    #[error("another agent is using the state directory {}; give each its own", .0.display())]
+    /// Another agent, or a collector, has the state directory.
+    #[error("another agent or a collector is using {}; give each its own directory", .0.display())]
     Locked(PathBuf),
     /// A newer release wrote the state.
     #[error(

@@ -14,7 +14,7 @@ use tracing::warn;
 use crate::bell::Bell;
 use crate::lines::split_point;
 use crate::reader::LineReader;
-use crate::{Error, LineOptions, Totals, frames};
+use crate::{Error, LineOptions, Totals, sizing};
 
 /// How long to wait for a busy pipe to show itself, or before offering a refused batch again.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -251,7 +251,7 @@ impl Stopper {
 impl Packer {
     #[inline]
     fn push(&mut self, record: &[u8]) {
-        if frames::fits(&self.batch, record.len(), self.room) {
+        if sizing::fits(&self.batch, record.len(), self.room) {
             self.batch.push(record);
         } else {
             self.push_into_next(record);
@@ -261,7 +261,7 @@ impl Packer {
     #[inline(never)]
     fn push_into_next(&mut self, record: &[u8]) {
         self.ship();
-        if frames::fits(&self.batch, record.len(), self.room) {
+        if sizing::fits(&self.batch, record.len(), self.room) {
             self.batch.push(record);
         } else {
             self.ship_alone(record);
@@ -296,10 +296,10 @@ impl Packer {
             let result = self.offer().map(|receipt| receipt.map(Receipt::wait));
             self.batch.clear();
             let too_large = match &result {
-                Some(Ok(Err(failure))) => frames::is_too_large(failure),
+                Some(Ok(Err(failure))) => sizing::is_too_large(failure),
                 other => matches!(other, Some(Err(SendError::TooLong { .. }))),
             };
-            if let Some(longest) = frames::smaller(piece.len()).filter(|_| too_large) {
+            if let Some(longest) = sizing::smaller(piece.len()).filter(|_| too_large) {
                 warn!("{} bytes are too many for one frame; dividing at {longest}", piece.len());
                 self.longest = longest;
                 continue;

@@ -71,7 +71,7 @@ impl Finder {
                 .iter()
                 .map(|path| Pattern::new(path))
                 .collect::<Result<_, _>>()?,
-            name: input.name.as_deref().map(regex).transpose()?,
+            name: input.name.as_deref().map(|text| regex("name", text)).transpose()?,
             excluded_names,
             excluded_paths,
         })
@@ -107,7 +107,14 @@ impl Finder {
                 let nearest = base.ancestors().skip(1).find(|path| path.is_dir());
                 found.directories.extend(nearest.map(Path::to_owned));
             }
-            if found.files.len() == before {
+            if Stat::at(base).is_ok_and(|stat| skip.contains(&stat.inode)) {
+                found.incomplete = true;
+                found.remarks.push(format!(
+                    "cannot search {}: the state or the data is kept there; give that a directory \
+                     of its own",
+                    base.display()
+                ));
+            } else if found.files.len() == before {
                 found.remarks.push(format!("no file matches {}", text.display()));
             }
         }
@@ -261,8 +268,10 @@ pub(crate) fn is_relative(exclusion: &str) -> bool {
     exclusion.trim_end_matches('/').contains('/') && !exclusion.starts_with(['/', '*'])
 }
 
-pub(crate) fn regex(text: &str) -> Result<Regex, Error> {
-    Regex::new(text).map_err(|error| Error::Config(error.to_string()))
+pub(crate) fn regex(setting: &str, text: &str) -> Result<Regex, Error> {
+    Regex::new(text).map_err(|error| {
+        Error::Config(format!("`{setting}` must be a regular expression: {error}"))
+    })
 }
 
 fn glob(text: &Path) -> Result<GlobMatcher, Error> {

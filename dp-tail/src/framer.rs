@@ -7,11 +7,11 @@ use dp_uring::Batch;
 
 use crate::LineCounts;
 use crate::envelope::Wrapper;
-use crate::frames::fits;
 use crate::identity::{Point, wall_clock, window_before};
 use crate::lines::Splitter;
 use crate::multiline::Joiner;
 use crate::rules::Rules;
+use crate::sizing::fits;
 
 /// A batch and the point in its file at which it ends.
 pub(crate) struct Parcel {

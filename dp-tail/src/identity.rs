@@ -22,6 +22,9 @@ pub(crate) const WINDOW: usize = 1024;
 /// How many low bits of a position come from the hash.
 const CHECK_BITS: u32 = 16;
 
+/// The end of the offsets that a position can hold: 256 TiB.
+pub(crate) const OFFSET_LIMIT: u64 = 1 << (u64::BITS - CHECK_BITS);
+
 /// A device and an inode number. Device numbers change between mounts and are never saved.
 pub(crate) type Inode = (u64, u64);
 

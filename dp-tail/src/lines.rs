@@ -133,8 +133,8 @@ impl Splitter {
     }
 
     /// Takes note of what the source's byte-order mark says, if it has one.
-    pub(crate) fn set_mark(&mut self, mark: Option<&'static Encoding>) {
-        self.decoding = mark.or(self.options.encoding).filter(|&encoding| encoding != UTF_8);
+    pub(crate) fn set_bom(&mut self, bom: Option<&'static Encoding>) {
+        self.decoding = bom.or(self.options.encoding).filter(|&encoding| encoding != UTF_8);
     }
 
     /// From now on divides lines into pieces of at most `limit` bytes. This cuts nothing.
@@ -178,8 +178,8 @@ impl Splitter {
         counts: &mut LineCounts,
         mut emit: impl FnMut(Line<'_>),
     ) -> usize {
-        let mark = Encoding::for_bom(bytes).filter(|_| offset == 0);
-        let mut start = mark.map_or(0, |(_, len)| len);
+        let bom = Encoding::for_bom(bytes).filter(|_| offset == 0);
+        let mut start = bom.map_or(0, |(_, len)| len);
         let mut scratch = Vec::new();
         let limit = self.limit;
         loop {

@@ -10,7 +10,7 @@ use crate::framer::Parcel;
 use crate::identity::Point;
 use crate::source::Source;
 use crate::table::Id;
-use crate::{Error, Handle, Held, Input, frames};
+use crate::{Error, Handle, Held, Input, sizing};
 
 /// How long a refused input waits before it tries again.
 const HOLD: Duration = Duration::from_secs(10);
@@ -224,12 +224,12 @@ impl Outcome {
             Cause::Refused(refusal) if [Code::EARLY, Code::OVERLAP].contains(&refusal.code) => {
                 self.verdict = Verdict::Misplaced;
             }
-            cause => self.refuse(frames::is_too_large(failure), cause.to_string()),
+            cause => self.refuse(sizing::is_too_large(failure), cause.to_string()),
         }
     }
 
     fn refuse(&mut self, too_large: bool, why: String) {
-        let limit = self.oversize.filter(|_| too_large).and_then(frames::smaller);
+        let limit = self.oversize.filter(|_| too_large).and_then(sizing::smaller);
         self.verdict = limit.map_or(Verdict::Refused(why), Verdict::Divide);
     }
 }

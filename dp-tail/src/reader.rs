@@ -44,7 +44,7 @@ impl<R: Read> LineReader<R> {
                 let message = format!("it holds {format} data, not lines; decompress it first");
                 return Err(io::Error::new(io::ErrorKind::InvalidData, message));
             }
-            self.splitter.set_mark(Encoding::for_bom(bytes).map(|(encoding, _)| encoding));
+            self.splitter.set_bom(Encoding::for_bom(bytes).map(|(encoding, _)| encoding));
         }
         // A long line that trickles in is not searched again from its start each time.
         let has_newline = || memchr::memchr(b'\n', &bytes[fresh.saturating_sub(1)..]).is_some();

@@ -16,9 +16,10 @@ pub(crate) struct Rules {
 impl Rules {
     pub(crate) fn new(input: &Input) -> Result<Self, Error> {
         input.line_options().check()?;
+        let first_line = input.multiline.as_deref().map(|text| find::regex("multiline", text));
         Ok(Self {
             finder: Finder::new(input)?,
-            first_line: input.multiline.as_deref().map(find::regex).transpose()?,
+            first_line: first_line.transpose()?,
             envelope: Envelope::new(input)?,
             input: input.clone(),
         })

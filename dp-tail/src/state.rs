@@ -5,10 +5,11 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use serde::de::Error as _;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use crate::identity::{Point, Print, Stat, wall_clock};
+use crate::identity::{OFFSET_LIMIT, Point, Print, Stat, wall_clock};
 use crate::rules::Rules;
 use crate::{Error, Held};
 
@@ -27,6 +28,18 @@ pub(crate) struct State {
     /// Only for those who ask for the status.
     pub(crate) held: Vec<Held>,
     pub(crate) files: Vec<Saved>,
+}
+
+impl State {
+    /// Any other wrong offset shows when its hash is compared with the file. One that the kernel
+    /// refuses to read at would stop that file for good.
+    fn checked(self) -> serde_json::Result<Self> {
+        let furthest = |saved: &Saved| saved.acked.offset.max(saved.print.map_or(0, |it| it.start));
+        match self.files.iter().map(furthest).find(|&offset| offset >= OFFSET_LIMIT) {
+            Some(offset) => Err(serde_json::Error::custom(format!("no file has a byte {offset}"))),
+            None => Ok(self),
+        }
+    }
 }
 
 /// A source. The fields are those of [`Source`](crate::source::Source) and its parts.
@@ -148,9 +161,8 @@ impl Store {
 
 /// The state in `directory`, and whether an agent has it. Nothing is changed.
 pub(crate) fn peek(directory: &Path) -> Result<(State, bool), Error> {
-    let lock = File::open(directory.join(LOCK));
-    let lock =
-        lock.map_err(Error::io(format!("find an agent's state in {}", directory.display())))?;
+    let no_state = || Error::io(format!("find an agent's positions in {}", directory.display()));
+    let lock = File::open(directory.join(LOCK)).map_err(no_state())?;
     let running = matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock));
     drop(lock);
     let mut damage = None;
@@ -163,7 +175,8 @@ pub(crate) fn peek(directory: &Path) -> Result<(State, bool), Error> {
             None => {}
         }
     }
-    damage.map_or(Ok((State::default(), running)), Err)
+    // A lock alone proves nothing: a collector's directory has one too.
+    Err(damage.unwrap_or_else(|| no_state()(io::ErrorKind::NotFound.into())))
 }
 
 /// `None` if the file is not there. The inner error is damage.
@@ -177,7 +190,9 @@ fn read(path: &Path) -> Result<Option<serde_json::Result<State>>, Error> {
         result => result.map_err(Error::io(format!("read {}", path.display())))?,
     };
     match serde_json::from_slice(&bytes) {
-        Ok(Version { version: VERSION }) => Ok(Some(serde_json::from_slice(&bytes))),
+        Ok(Version { version: VERSION }) => {
+            Ok(Some(serde_json::from_slice(&bytes).and_then(State::checked)))
+        }
         Ok(Version { version }) => Err(Error::Version { path: path.to_owned(), version }),
         Err(damage) => Ok(Some(Err(damage))),
     }

@@ -39,7 +39,7 @@ pub(crate) struct Tracked {
     /// When the file was last seen to change.
     pub(crate) changed_at: Instant,
     /// What its byte-order mark says.
-    pub(crate) mark: Option<&'static Encoding>,
+    pub(crate) bom: Option<&'static Encoding>,
     pub(crate) compression: Option<&'static str>,
     file: Option<File>,
 }
@@ -49,7 +49,7 @@ impl Tracked {
         let now = Instant::now();
         let changed_at = now.checked_sub(identity::age(stat.changed.max(stat.modified)));
         let (place, changed_at) = (Place::Named, changed_at.unwrap_or(now));
-        Self { path, stat, print, place, changed_at, mark: None, compression: None, file: None }
+        Self { path, stat, print, place, changed_at, bom: None, compression: None, file: None }
     }
 
     pub(crate) fn is_readable(&self) -> bool {
@@ -156,7 +156,7 @@ impl Tracked {
             self.print = Some(Print::new(start, head));
         }
         if start == 0 {
-            self.mark = Encoding::for_bom(head).map(|(encoding, _)| encoding);
+            self.bom = Encoding::for_bom(head).map(|(encoding, _)| encoding);
             self.compression = compressed::by_content(head);
         }
         Ok(Some(read))

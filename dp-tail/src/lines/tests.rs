@@ -9,7 +9,7 @@ fn run(mut splitter: Splitter, source: &[u8], step: usize) -> Vec<(Vec<u8>, usiz
     let (mut lines, mut start, mut end) = (Vec::new(), 0, 0);
     while end < source.len() {
         end = source.len().min(end + step);
-        splitter.set_mark(Encoding::for_bom(&source[..end]).map(|(encoding, _)| encoding));
+        splitter.set_bom(Encoding::for_bom(&source[..end]).map(|(encoding, _)| encoding));
         let (bytes, last) = (&source[start..end], end == source.len());
         start += splitter.split(bytes, start as u64, last, &mut LineCounts::default(), |line| {
             lines.extend((!line.text.is_empty()).then(|| (line.text.to_vec(), start + line.end)));
@@ -36,7 +36,7 @@ fn encode(text: &str, encoding: &'static Encoding) -> Vec<u8> {
 }
 
 #[test]
-fn a_mark_line_ends_and_a_missing_last_newline_make_no_difference() {
+fn a_byte_order_mark_line_ends_and_a_missing_last_newline_make_no_difference() {
     for encoding in [UTF_8, UTF_16LE, UTF_16BE] {
         let source = encode("\u{FEFF}one\r\n\r\n上\rb\u{A00}\nlast\r", encoding);
         let lines = texts(limited(16, LongLines::Split), &source);

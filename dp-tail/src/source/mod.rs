@@ -19,6 +19,8 @@ use crate::tracked::{Place, Tracked};
 /// How long a rotated or deleted file must be quiet before it counts as finished.
 const FINISHED_AFTER: Duration = Duration::from_secs(5);
 
+const SHORT_COPY: &str = "was written to between its copy and its truncation";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
     /// Nothing is sent until it is clear that the file is not one already known.
@@ -192,8 +194,7 @@ impl Source {
             return Ok(());
         }
         let cursor = if self.outran_copy.is_some() { Point::start() } else { self.cursor };
-        let window = &mut [0; WINDOW][..window_before(cursor.offset)];
-        if self.file.read(cursor, window)?.is_none() {
+        if !self.is_intact_at(cursor)? {
             return Ok(());
         }
         if (stat.size, stat.modified) != (self.file.stat.size, self.file.stat.modified)
@@ -251,26 +252,12 @@ impl Source {
             self.report_loss(lost, "is gone, and its last batches failed");
             self.rewind();
         }
-        if !self.file.is_readable() {
-            return Ok(());
-        }
-        if self.ledger.is_upset() {
-            let Some(file) = self.file.file()? else { return Ok(()) };
-            let mark = self.ledger.settle();
-            let found = mark.map(|mark| Point::find(file, mark)).transpose();
-            match found {
-                Ok(Some(Some(point))) => self.ledger.skip_to(point),
-                Ok(Some(None)) => {
-                    let (path, from) = (self.matched.display(), self.ledger.acked().offset);
-                    info!("{path} differs from what the collector has; sending from byte {from}");
-                    self.ledger.renew();
-                }
-                Ok(None) | Err(_) => {}
-            }
+        if self.file.is_readable() && self.ledger.is_upset() && self.file.file()?.is_some() {
+            let result = self.ledger.settle().map_or(Ok(()), |mark| self.compare_mark(mark));
             self.rewind();
-            found?;
+            result?;
         }
-        if !self.framer.outbox.is_empty() {
+        if !self.file.is_readable() || !self.framer.outbox.is_empty() {
             return Ok(());
         }
         if let Some(original_size) = self.outran_copy {
@@ -288,6 +275,27 @@ impl Source {
             self.ledger.skip_to(self.cursor);
         }
         Ok(())
+    }
+
+    /// Skips to the collector's mark if the file has those bytes, and else takes a new id.
+    fn compare_mark(&mut self, mark: u64) -> io::Result<()> {
+        let Some(file) = self.file.file()? else { return Ok(()) };
+        let acked = self.ledger.acked();
+        if let Some(point) = Point::find(file, mark)? {
+            self.ledger.skip_to(point);
+        } else if self.is_intact_at(acked)? {
+            // Checked second. After a truncation the id must stay, since the copy may have the mark.
+            let (path, from) = (self.matched.display(), acked.offset);
+            info!("{path} differs from what the collector has; sending from byte {from}");
+            self.ledger.renew();
+        }
+        Ok(())
+    }
+
+    /// Whether the file still has its start and `point`. If not, it is looked for elsewhere.
+    fn is_intact_at(&mut self, point: Point) -> io::Result<bool> {
+        let window = &mut [0; WINDOW][..window_before(point.offset)];
+        Ok(self.file.read(point, window)?.is_some())
     }
 
     fn rewind(&mut self) {
@@ -339,7 +347,7 @@ impl Source {
     fn report_loss(&mut self, bytes: u64, why: &str) {
         if bytes > 0 {
             warn!("{} {why}: at least {bytes} bytes are lost", self.matched.display());
-            self.abandoned += bytes;
+            self.abandoned = self.abandoned.saturating_add(bytes);
         }
     }
 
@@ -354,8 +362,6 @@ impl Source {
         }
     }
 }
-
-const SHORT_COPY: &str = "was written to between its copy and its truncation";
 
 #[cfg(test)]
 mod tests {
@@ -383,5 +389,24 @@ mod tests {
             assert_eq!((source.file.place, source.cursor.offset), (Place::Named, 8));
             assert!(source.framer.outbox.is_empty());
         }
+    }
+
+    #[test]
+    fn a_truncation_just_before_a_mark_is_compared_keeps_the_id() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("app.log");
+        std::fs::write(&path, "one\ntwo\n").unwrap();
+        let (rules, stat) = (Rules::new(&Input::new(&path)).unwrap(), Stat::at(&path).unwrap());
+        let file = Tracked::new(path.clone(), stat, None);
+        let mut source = Source::new(0, &rules, path.clone(), file);
+        source.look(None, false);
+        source.start(Point::start());
+        let (id, sent) = (source.ledger.id(), Point::after(b"one\n", 4));
+        source.ledger.handle_sent(sent);
+        source.ledger.handle_outcome(sent, true, Some(Point::after(b"one\ntwo\n", 8).position()));
+
+        std::fs::write(&path, "").unwrap();
+        source.settle().unwrap();
+        assert_eq!((source.ledger.id(), source.file.place), (id, Place::Overwritten));
     }
 }

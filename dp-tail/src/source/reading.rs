@@ -53,7 +53,7 @@ impl Source {
 
     /// The point after the last line that was complete when this run first saw the file.
     pub(crate) fn end_of_lines(&mut self) -> io::Result<Option<Point>> {
-        self.framer.splitter.set_mark(self.file.mark);
+        self.framer.splitter.set_bom(self.file.bom);
         let splitter = &self.framer.splitter;
         let size = self.first_size.unwrap_or(0);
         let from = size.saturating_sub(splitter.reach() as u64) & !1;
@@ -81,7 +81,7 @@ impl Source {
             if end > self.file.stat.size {
                 (self.file.stat.size, self.file.changed_at) = (end, Instant::now());
             }
-            self.framer.splitter.set_mark(self.file.mark);
+            self.framer.splitter.set_bom(self.file.bom);
             let rest = self.frame(chunk, Flush::Nothing, rules, context);
 
             let stuck = self.cursor == cursor;

@@ -6,6 +6,8 @@
 
 mod saving;
 mod search;
+#[cfg(test)]
+mod tests;
 mod trace;
 mod vet;
 
@@ -15,7 +17,7 @@ use std::time::Instant;
 use rustix::process::{Resource, getrlimit};
 
 use crate::Config;
-use crate::identity::Inode;
+use crate::identity::{Inode, Stat};
 use crate::rules::Rules;
 use crate::source::{Context, Source, Stage};
 use crate::state::Saved;
@@ -112,7 +114,7 @@ impl Table {
             parked: Vec::new(),
             abandoned_bytes: 0,
             patterns: BTreeSet::new(),
-            skip: skip.flat_map(|path| crate::identity::Stat::at(path)).map(|s| s.inode).collect(),
+            skip: skip.flat_map(|path| Stat::at(path)).map(|stat| stat.inode).collect(),
             said: HashSet::new(),
             searches: 0,
         }
@@ -198,7 +200,8 @@ impl Table {
 
     fn review(&mut self, id: Id) {
         let Some(Slot { source, notes }) = self.slots.get_mut(&id) else { return };
-        self.abandoned_bytes += std::mem::take(&mut source.abandoned);
+        self.abandoned_bytes =
+            self.abandoned_bytes.saturating_add(std::mem::take(&mut source.abandoned));
         self.needs_saving |= source.needs_saving();
 
         let key = source.file.is_readable().then_some((source.input, source.file.stat.inode));

@@ -119,7 +119,10 @@ impl Table {
             let mut rotations = candidates.iter().filter(|(path, _)| truncated && related(path));
             rotations.find(|candidate| is_early_copy(candidate, print, acked).unwrap_or(false))
         };
-        whole.or_else(early).map(|(path, other)| Tracked::new(path.clone(), *other, None))
+        let (path, listed) = whole.or_else(early)?;
+        // It may have been half made when it was listed, and a short copy counts as a loss.
+        let now = Stat::at(path).ok().filter(|now| now.is_same_inode(listed));
+        Some(Tracked::new(path.clone(), now.unwrap_or(*listed), None))
     }
 
     fn adopt(&mut self, id: Id, file: Tracked) {

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::Context;
 use dp_collector::Collector;
-use dp_uring::{AckMode, Actor, ClientTls, Config, Discovery, Encryption, Identity, Login};
+use dp_uring::{AckMode, Actor, Config, Discovery, Encryption, Login};
 use dp_uring::{Manager, PublicKey, Route, Sender};
 
+use crate::tls::TlsFlags;
 use crate::{args, exit};
 
 /// A password does not belong on the command line, where every user can see it.
@@ -59,7 +60,7 @@ pub(crate) struct Destination {
 #[command(next_help_heading = "Destination (one of)")]
 struct Target {
     /// DataProxy nodes or dp collectors, separated by commas
-    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', value_parser = node)]
     to: Vec<String>,
 
     /// Ask InLong's Manager, or a dp collector's HTTP port, for the nodes
@@ -67,7 +68,8 @@ struct Target {
     manager: Option<String>,
 
     /// Store in this directory, through a collector inside this process
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = args::directory())]
+    #[arg(conflicts_with_all = ["tls_ca", "encrypt_key"])]
     local: Option<PathBuf>,
 }
 
@@ -89,24 +91,14 @@ struct ManagerFlags {
 }
 
 #[derive(clap::Args)]
-#[group(conflicts_with = "local")]
 #[command(next_help_heading = "Security")]
 struct Security {
-    /// Use TLS, and trust these authorities
-    #[arg(long, value_name = "PEM")]
-    tls_ca: Option<PathBuf>,
+    #[command(flatten)]
+    tls: TlsFlags,
 
     /// The name that the server's certificate must hold [default: its host]
     #[arg(long, value_name = "NAME", requires = "tls_ca")]
     tls_server_name: Option<String>,
-
-    /// A client certificate
-    #[arg(long, value_name = "PEM", requires_all = ["tls_ca", "tls_key"])]
-    tls_cert: Option<PathBuf>,
-
-    /// The private key of that certificate
-    #[arg(long, value_name = "PEM", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
 
     /// Encrypt bodies for this RSA public key, as the Java SDK does. TLS is stronger
     #[arg(long, value_name = "PEM")]
@@ -176,7 +168,7 @@ impl Destination {
         let discovery = match (&collector, &self.target.manager) {
             (Some(collector), _) => Discovery::Static(vec![collector.local_addr().to_string()]),
             (_, Some(url)) => Discovery::Manager(self.manager.at(url, group)?),
-            _ => Discovery::Static(self.target.to.iter().map(|to| to.trim().to_owned()).collect()),
+            _ => Discovery::Static(self.target.to.clone()),
         };
         let defaults = Config::new(discovery);
         let sender = Sender::start(adapt(Config {
@@ -190,7 +182,7 @@ impl Destination {
             batch_bytes: self.batch_size.unwrap_or(defaults.batch_bytes),
             memory: self.memory.unwrap_or(MEMORY),
             delivery_timeout: Some(self.timeout),
-            tls: self.security.tls(),
+            tls: self.security.tls.settings(self.security.tls_server_name.clone()),
             encryption: self.security.encryption(),
             ..defaults
         }));
@@ -228,17 +220,16 @@ impl ManagerFlags {
 }
 
 impl Security {
-    fn tls(&self) -> Option<ClientTls> {
-        let identity = self.tls_cert.clone().zip(self.tls_key.clone());
-        Some(ClientTls {
-            ca: self.tls_ca.clone()?,
-            server_name: self.tls_server_name.clone(),
-            identity: identity.map(|(certificate, key)| Identity { certificate, key }),
-        })
-    }
-
     fn encryption(&self) -> Option<Encryption> {
         let key = PublicKey::File { path: self.encrypt_key.clone()?, version: "1".to_owned() };
         Some(Encryption { user: self.encrypt_user.clone(), key })
     }
+}
+
+/// The sender checks the rest of the address.
+fn node(text: &str) -> Result<String, &'static str> {
+    if text.contains("://") {
+        return Err("expected HOST:PORT; a URL goes with --manager");
+    }
+    Ok(text.trim().to_owned())
 }

@@ -3,7 +3,6 @@
 use std::fmt::Write;
 
 use bytesize::ByteSize;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use dp_tail::{Encoding, LineOptions, LongLines, Totals};
 use indicatif::HumanCount;
 
@@ -18,7 +17,7 @@ pub(crate) struct LineFlags {
 
     /// Send a longer line in pieces, or only its first piece
     #[arg(long, default_value = "split", value_name = "WHAT", ignore_case = true)]
-    #[arg(value_parser = choice([("split", LongLines::Split), ("cut", LongLines::Cut)]))]
+    #[arg(value_parser = args::choice([("split", LongLines::Split), ("cut", LongLines::Cut)]))]
     long_lines: LongLines,
 
     /// Turn gbk, utf-16le, shift_jis and so on into UTF-8. A byte-order mark decides by itself
@@ -31,14 +30,6 @@ impl LineFlags {
         let Self { max_line, long_lines, encoding } = *self;
         LineOptions { max_line, long_lines, encoding }
     }
-}
-
-/// A parser for one of two values of a library's enum.
-pub(crate) fn choice<T: Copy + Send + Sync + 'static>(
-    [first, second]: [(&'static str, T); 2],
-) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new([first.0, second.0])
-        .map(move |name| if name.eq_ignore_ascii_case(first.0) { first.1 } else { second.1 })
 }
 
 /// A wrong setting exits with 2.

@@ -10,7 +10,9 @@ mod destination;
 mod exit;
 mod lines;
 mod print;
+mod report;
 mod signals;
+mod tls;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -46,4 +48,14 @@ fn main() -> ExitCode {
         .with(Targets::new().with_default(LevelFilter::INFO).with_target("dp", cli.log_level))
         .init();
     exit::code(cli.command.run())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn flags_refer_only_to_flags_that_exist() {
+        super::Cli::command().debug_assert();
+    }
 }

@@ -1,11 +1,15 @@
 //! Records as `dp read` and `dp consume` print them.
 
+use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dp_proto::{Attrs, Record};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::pipe::{fcntl_getpipe_size, fcntl_setpipe_size};
 
 /// Written in pieces that stay in the processor's cache and fit a pipe.
 const BUFFER: usize = 64 << 10;
@@ -16,16 +20,6 @@ pub(crate) enum Format {
     #[default]
     Lines,
     /// One object a line, with the record's place, time and attributes
-    Json,
-}
-
-/// The `--format` of a command that prints findings, not records.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum ReportFormat {
-    /// For people
-    #[default]
-    Text,
-    /// One object on one line
     Json,
 }
 
@@ -108,8 +102,7 @@ impl<W: Write> Printer<W> {
             out.extend_from_slice(&self.after);
         } else {
             // A map, because a record's attributes were never checked for repeated keys.
-            let merged: std::collections::BTreeMap<_, _> =
-                batch.attrs.pairs().chain(record.attrs.pairs()).collect();
+            let merged: BTreeMap<_, _> = batch.attrs.pairs().chain(record.attrs.pairs()).collect();
             put_time_and_attrs(out, batch.time_ms, merged.into_iter());
         }
         if record.data.is_ascii() || str::from_utf8(record.data).is_ok() {
@@ -192,9 +185,17 @@ static ESCAPES: LazyLock<[[u8; 8]; 256]> = LazyLock::new(|| {
 });
 
 /// Standard output without the line buffer, which would split each write in two.
-pub(crate) fn stdout() -> io::Result<std::fs::File> {
-    use std::os::fd::AsFd;
+pub(crate) fn stdout() -> io::Result<File> {
     Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
+}
+
+/// If standard output is a pipe, lets it hold several writes. At the default size each write fills
+/// it, so the writer and the reader keep putting each other to sleep.
+pub(crate) fn widen_stdout() {
+    if fcntl_getpipe_size(io::stdout()).is_ok_and(|size| size < 4 * BUFFER) {
+        // The kernel refuses a user who has many large pipes, and that costs only speed.
+        _ = fcntl_setpipe_size(io::stdout(), 4 * BUFFER);
+    }
 }
 
 /// Fails as a write would if nobody reads standard output any more, for use while there is nothing

@@ -14,9 +14,8 @@ use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::destination::Destination;
-use crate::exit::{self, OutputExt};
-use crate::print::ReportFormat;
-use crate::{args, signals};
+use crate::report::Report;
+use crate::{args, exit, signals};
 
 /// The clock is read, and a latency taken, once in about so many bytes or each millisecond.
 const BURST_BYTES: usize = 32 << 10;
@@ -63,9 +62,8 @@ pub(crate) struct Args {
     #[arg(long, default_value = "5ms", value_name = "TIME", value_parser = args::duration)]
     linger: Duration,
 
-    /// How to print the result
-    #[arg(long, default_value = "text")]
-    format: ReportFormat,
+    #[command(flatten)]
+    report: Report,
 
     #[command(flatten)]
     destination: Destination,
@@ -118,8 +116,7 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<()> {
     let mut samples = load.samples.lock();
     samples.failure.take().map_or(Ok(()), Err)?;
     delivered.map_err(anyhow::Error::new).and(sent)?;
-    let report = report(&args, records, took, cpu, &samples.latencies);
-    writeln!(io::stdout(), "{report}").on_stdout()
+    report(&args, records, took, cpu, &samples.latencies)
 }
 
 impl Load<'_> {
@@ -164,32 +161,26 @@ fn report(
     took: Duration,
     cpu: Duration,
     latencies: &Histogram<u64>,
-) -> String {
+) -> anyhow::Result<()> {
     let per = |time: Duration| (records as f64 / time.as_secs_f64()) as u64;
     let [p50, p90, p99, p999, max] =
         [0.5, 0.9, 0.99, 0.999, 1.0].map(|at| latencies.value_at_quantile(at));
-    match args.format {
-        ReportFormat::Json => serde_json::json!({
-            "records": records,
-            "seconds": took.as_secs_f64(),
-            "records_per_second": per(took),
-            "records_per_cpu_second": per(cpu),
-            "latency_us": { "p50": p50, "p90": p90, "p99": p99, "p99.9": p999, "max": max },
-        })
-        .to_string(),
-        ReportFormat::Text => {
-            let [p50, p90, p99, p999, max] = [p50, p90, p99, p999, max].map(Duration::from_micros);
-            let bytes = ByteSize(per(took).saturating_mul(args.size as u64)).display().si();
-            format!(
-                "delivered  {records} records in {took:.2?}\n\
-                 rate       {} records/s, {bytes}/s\n\
-                 cost       {} records per CPU-second of this process\n\
-                 latency    p50 {p50:.2?}, p90 {p90:.2?}, p99 {p99:.2?}, p99.9 {p999:.2?}, max {max:.2?}",
-                per(took),
-                per(cpu),
-            )
-        }
-    }
+    let figures = serde_json::json!({
+        "records": records,
+        "seconds": took.as_secs_f64(),
+        "records_per_second": per(took),
+        "records_per_cpu_second": per(cpu),
+        "latency_us": { "p50": p50, "p90": p90, "p99": p99, "p99.9": p999, "max": max },
+    });
+    args.report.print(&figures, |out, _| {
+        let [p50, p90, p99, p999, max] = [p50, p90, p99, p999, max].map(Duration::from_micros);
+        let bytes = ByteSize(per(took).saturating_mul(args.size as u64)).display().si();
+        writeln!(out, "delivered\t{records} records in {took:.2?}")?;
+        writeln!(out, "rate\t{} records/s, {bytes}/s", per(took))?;
+        writeln!(out, "cost\t{} records per CPU-second of this process", per(cpu))?;
+        write!(out, "latency\tp50 {p50:.2?}, p90 {p90:.2?}, p99 {p99:.2?}, ")?;
+        writeln!(out, "p99.9 {p999:.2?}, max {max:.2?}")
+    })
 }
 
 /// A megabyte, or one record if that is more.

@@ -5,31 +5,26 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 use bytesize::ByteSize;
-use dp_collector::log::{self, Report};
+use dp_collector::log;
 
-use crate::exit::OutputExt;
-use crate::print::ReportFormat;
+use crate::args;
+use crate::report::Report;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The collector's data directory
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = args::directory())]
     data: PathBuf,
 
-    /// How to print the findings
-    #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    format: ReportFormat,
+    #[command(flatten)]
+    report: Report,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
-    let report = log::check(&args.data)?;
-    let text = match args.format {
-        ReportFormat::Text => describe(&report),
-        ReportFormat::Json => serde_json::to_string(&report)?,
-    };
-    let printed = writeln!(io::stdout(), "{text}").on_stdout();
+    let found = log::check(&args.data)?;
+    let printed = args.report.print(&found, describe);
     // The verdict stands even when nobody reads the report.
-    let places = report.damage.len() + usize::from(report.unfinished.is_some());
+    let places = found.damage.len() + usize::from(found.unfinished.is_some());
     ensure!(
         places == 0,
         "{} is damaged in {places} place(s); the collector and `dp read` skip them by themselves",
@@ -38,15 +33,14 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     printed
 }
 
-fn describe(report: &Report) -> String {
-    let Report { segments, entries, records, bytes, damage, unfinished } = report;
-    let mut lines: Vec<_> = damage.iter().map(ToString::to_string).collect();
-    lines.extend(unfinished.iter().map(|damage| {
-        format!("{damage}; they were never acknowledged, and the next start cuts them off")
-    }));
+fn describe(out: &mut dyn Write, found: &log::Report) -> io::Result<()> {
+    let log::Report { segments, entries, records, bytes, damage, unfinished } = found;
+    for damage in damage {
+        writeln!(out, "{damage}")?;
+    }
+    if let Some(damage) = unfinished {
+        writeln!(out, "{damage}; they were never acknowledged, and the next start cuts them off")?;
+    }
     let size = ByteSize(*bytes);
-    lines.push(format!(
-        "intact: {records} records in {entries} frames, {size}, {segments} segment(s)"
-    ));
-    lines.join("\n")
+    writeln!(out, "intact: {records} records in {entries} frames, {size}, {segments} segment(s)")
 }

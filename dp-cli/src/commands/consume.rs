@@ -2,25 +2,23 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::anyhow;
 use dp_collector::group::{
     Batch, BoxError, Checkpoints, Config, Gap, OnGap, Place, Processor, Source, Stopper, Worker,
 };
+use parking_lot::Mutex;
 
 use super::group::{KindArg, Streams};
+use crate::admin::AdminPort;
 use crate::exit::{self, OutputExt};
 use crate::print::{self, Format, Printer};
-use crate::{admin, args, signals};
+use crate::{args, signals};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The collector's admin port
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:46803")]
-    from: String,
-
     /// The consumer group, which is created if need be; workers with one name share the work
     #[arg(long)]
     name: String,
@@ -61,7 +59,7 @@ pub(crate) struct Args {
     checkpoint_interval: Option<Duration>,
 
     #[command(flatten)]
-    access: admin::Access,
+    port: AdminPort,
 
     #[cfg(feature = "kafka")]
     #[command(flatten)]
@@ -124,7 +122,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let kafka = None;
     let source = match kafka {
         Some(kafka) => kafka,
-        None => Source::Collector(args.access.endpoint(args.from)?),
+        None => Source::Collector(args.port.endpoint()?),
     };
     let mut config = Config::new(source, args.name);
     (config.streams, config.kind) = (args.streams.filters(), args.kind.map(Into::into));
@@ -149,7 +147,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let worker = Worker::with_factory(config, move |_| Ok(each.clone())).map_err(exit::usage)?;
     output.0.stopper.get_or_init(|| worker.stopper());
     worker.wait()?;
-    let failure = output.0.failure.lock().unwrap_or_else(PoisonError::into_inner).take();
+    let failure = output.0.failure.lock().take();
     failure.map_or(Ok(()), Err)
 }
 
@@ -167,7 +165,7 @@ struct Shared {
 
 impl Output {
     fn fail(&self, error: anyhow::Error) {
-        self.0.failure.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
+        self.0.failure.lock().get_or_insert(error);
         self.0.stopper.wait().stop();
     }
 }
@@ -175,7 +173,7 @@ impl Output {
 impl Processor for Output {
     /// Succeeds only once the batch is written out, so no checkpoint can pass a record that is not.
     fn process(&mut self, batch: &Batch<'_>) -> Result<(), BoxError> {
-        let mut printer = self.0.printer.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut printer = self.0.printer.lock();
         write(&mut printer, batch).on_stdout().map_err(|error| {
             self.fail(error);
             "standard output failed".into()

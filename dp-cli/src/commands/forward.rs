@@ -1,64 +1,22 @@
-//! `dp forward`, and the flags of `dp serve` that say where to forward to.
+//! `dp forward`.
 
 use std::io::{self, Write};
 
 use anyhow::{Context, ensure};
-use dp_collector::Config;
-use dp_collector::admin::Client;
-use dp_collector::forward::{Forwarder, KafkaFormat, Replayed, SetAside};
-use tabwriter::TabWriter;
+use dp_collector::forward::{Forwarder, Replayed, SetAside};
 
-use crate::admin;
-use crate::exit::{self, OutputExt};
-use crate::print::ReportFormat;
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Forwarding")]
-pub(crate) struct Targets {
-    /// Forward to these Kafka brokers, separated by commas
-    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
-    kafka: Vec<String>,
-
-    /// The topic; it may hold {group} and {stream} [default: {group}]
-    #[arg(long, value_name = "NAME")]
-    kafka_topic: Option<String>,
-
-    /// `inlong`, a frame a message as DataProxy writes it, or `records`, a record a message
-    /// [default: inlong]
-    #[arg(long, value_name = "FORMAT")]
-    kafka_format: Option<KafkaFormat>,
-
-    /// A librdkafka setting; may be repeated. Passwords belong in the file of --config
-    #[arg(long, value_name = "KEY=VALUE", value_parser = crate::args::pair)]
-    kafka_option: Vec<(String, String)>,
-
-    /// Forward to this DataProxy or collector; any after a comma stand in while it is down
-    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
-    relay: Vec<String>,
-}
-
-impl Targets {
-    pub(crate) fn configure(&self, Config { kafka, relay, .. }: &mut Config) {
-        for (setting, flag) in [(&mut kafka.brokers, &self.kafka), (&mut relay.to, &self.relay)] {
-            if !flag.is_empty() {
-                *setting = flag.iter().map(|address| address.trim().to_owned()).collect();
-            }
-        }
-        kafka.topic = self.kafka_topic.as_ref().unwrap_or(&kafka.topic).clone();
-        kafka.format = self.kafka_format.unwrap_or(kafka.format);
-        kafka.options.extend(self.kafka_option.iter().cloned());
-    }
-}
+use crate::admin::AdminPort;
+use crate::exit::OutputExt;
+use crate::report::Report;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Action {
     /// Show the records that Kafka or the relay's upstream refused, and why
     List {
-        /// How to print them
-        #[arg(long, value_enum, default_value_t, ignore_case = true)]
-        format: ReportFormat,
         #[command(flatten)]
-        port: Port,
+        report: Report,
+        #[command(flatten)]
+        port: AdminPort,
     },
     /// Send those records again; fails if any is refused again
     Replay(Named),
@@ -71,33 +29,14 @@ pub(crate) struct Named {
     /// `kafka` or `relay`
     forwarder: Forwarder,
     #[command(flatten)]
-    port: Port,
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Port {
-    /// The collector's admin port
-    #[arg(long, alias = "admin", value_name = "HOST:PORT", default_value = "127.0.0.1:46803")]
-    from: String,
-    #[command(flatten)]
-    access: admin::Access,
-}
-
-impl Port {
-    fn client(self) -> anyhow::Result<Client> {
-        Client::new(&self.access.endpoint(self.from)?).map_err(exit::usage)
-    }
+    port: AdminPort,
 }
 
 pub(crate) fn run(action: Action) -> anyhow::Result<()> {
     match action {
-        Action::List { format, port } => {
+        Action::List { report, port } => {
             let rows = port.client()?.set_aside().context("cannot list what is set aside")?;
-            match format {
-                ReportFormat::Json => writeln!(io::stdout(), "{}", serde_json::to_string(&rows)?),
-                ReportFormat::Text => list(&rows),
-            }
-            .on_stdout()
+            report.print(&rows[..], list)
         }
         Action::Replay(Named { forwarder, port }) => {
             let Replayed { delivered, refused } =
@@ -119,8 +58,7 @@ pub(crate) fn run(action: Action) -> anyhow::Result<()> {
     }
 }
 
-fn list(rows: &[SetAside]) -> io::Result<()> {
-    let mut out = TabWriter::new(io::stdout());
+fn list(out: &mut dyn Write, rows: &[SetAside]) -> io::Result<()> {
     writeln!(out, "FORWARDER\tGROUP\tSTREAM\tRECORDS\tREASON")?;
     for SetAside { forwarder, group, stream, records, reason } in rows {
         let [group, stream] = [group, stream].map(|name| name.escape_debug());
@@ -130,5 +68,5 @@ fn list(rows: &[SetAside]) -> io::Result<()> {
             reason.replace(char::is_control, " ")
         )?;
     }
-    out.flush()
+    Ok(())
 }

@@ -6,20 +6,13 @@ use std::time::SystemTime;
 use clap::ValueEnum;
 use dp_collector::group::{GroupInfo, Groups, Kind, Seek, Summary, Target};
 use dp_collector::log::Filter;
-use tabwriter::TabWriter;
 
-use crate::admin;
-use crate::exit::{self, OutputExt};
-use crate::print::ReportFormat;
-
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    #[command(subcommand)]
-    action: Action,
-}
+use crate::admin::AdminPort;
+use crate::exit;
+use crate::report::Report;
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub(crate) enum Action {
     /// List the groups, with their workers and lag
     List {
         #[command(flatten)]
@@ -73,22 +66,17 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Common {
-    /// The collector's admin port
-    #[arg(long, alias = "admin", value_name = "HOST:PORT", default_value = "127.0.0.1:46803")]
-    from: String,
-
-    /// How to print the result
-    #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    format: ReportFormat,
+pub(crate) struct Common {
+    #[command(flatten)]
+    report: Report,
 
     #[command(flatten)]
-    access: admin::Access,
+    port: AdminPort,
 }
 
 /// The streams that a consumer group subscribes to.
 #[derive(clap::Args)]
-pub(super) struct Streams {
+pub(crate) struct Streams {
     /// Only this InLong group's streams
     #[arg(long)]
     pub(super) group: Option<String>,
@@ -109,7 +97,7 @@ impl Streams {
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
-pub(super) enum KindArg {
+pub(crate) enum KindArg {
     /// What is stored when the group is made; then it ends
     History,
     /// What arrives after the group is made
@@ -129,8 +117,8 @@ impl From<KindArg> for Kind {
     }
 }
 
-pub(crate) fn run(args: Args) -> anyhow::Result<()> {
-    match args.action {
+pub(crate) fn run(action: Action) -> anyhow::Result<()> {
+    match action {
         Action::List { common } => common.report(Groups::list, |out, all| list(out, all)),
         Action::Show { name, common } => common.report(|groups| groups.show(&name), show),
         Action::Create { name, kind, streams, common } => {
@@ -152,12 +140,8 @@ impl Common {
         ask: impl FnOnce(&Groups) -> io::Result<T>,
         table: impl FnOnce(&mut dyn Write, &T) -> io::Result<()>,
     ) -> anyhow::Result<()> {
-        let answer = ask(&Groups::new(&self.access.endpoint(self.from)?).map_err(exit::usage)?)?;
-        if self.format == ReportFormat::Json {
-            return writeln!(io::stdout(), "{}", serde_json::to_string(&answer)?).on_stdout();
-        }
-        let mut out = TabWriter::new(io::stdout());
-        table(&mut out, &answer).and_then(|()| out.flush()).on_stdout()
+        let groups = Groups::new(&self.port.endpoint()?).map_err(exit::usage)?;
+        self.report.print(&ask(&groups)?, table)
     }
 }
 

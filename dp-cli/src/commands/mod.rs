@@ -1,4 +1,4 @@
-//! One module per command, each with its `Args` and a `run` that takes them.
+//! One module per command, each with its `Args` or `Action` and a `run` that takes it.
 
 mod bench;
 mod check;
@@ -26,7 +26,8 @@ pub(crate) enum Command {
     /// Print records as one worker of a consumer group, which remembers its place
     Consume(Box<consume::Args>),
     /// List, show, create, move and delete a collector's consumer groups
-    Group(group::Args),
+    #[command(subcommand)]
+    Group(group::Action),
     /// Verify a log without changing it
     Check(check::Args),
     /// Show a running collector's rates, connections, disk and lag, or a file agent's backlog
@@ -50,7 +51,7 @@ impl Command {
             Self::Serve(args) => serve::run(*args),
             Self::Read(args) => read::run(args),
             Self::Consume(args) => consume::run(*args),
-            Self::Group(args) => group::run(args),
+            Self::Group(action) => group::run(action),
             Self::Check(args) => check::run(args),
             Self::Status(args) => status::run(args),
             Self::Forward(action) => forward::run(action),

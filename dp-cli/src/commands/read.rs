@@ -9,7 +9,7 @@ use dp_collector::log::{Filter, Item, Reader};
 
 use crate::exit::OutputExt;
 use crate::print::{self, Batch, Format, Printer};
-use crate::signals;
+use crate::{args, signals};
 
 /// How soon a follower notices a signal, or new data where the file system gives no notice.
 const POLL: Duration = Duration::from_millis(250);
@@ -17,7 +17,7 @@ const POLL: Duration = Duration::from_millis(250);
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The collector's data directory
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = args::directory())]
     data: PathBuf,
 
     /// Only this group
@@ -43,6 +43,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     // Without a fixed end, a busy collector could keep the command running for ever.
     let end = if args.follow { u64::MAX } else { reader.end()? };
     let stop = if args.follow { signals::stop_flag()? } else { Default::default() };
+    print::widen_stdout();
     let mut printer = Printer::new(args.format, print::stdout()?);
     let (mut scratch, mut gaps, mut matched) = (Vec::new(), 0, false);
     while reader.position() < end && !stop.load(Ordering::Relaxed) {

@@ -9,6 +9,7 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
 use dp_collector::admin::Token;
+use dp_collector::forward::KafkaFormat;
 use dp_collector::http::Node;
 use dp_collector::log::AckAfter;
 use dp_collector::{Collector, Config};
@@ -24,6 +25,7 @@ const WATCH: Duration = Duration::from_secs(5);
 pub(crate) struct Args {
     /// The directory to store into; it is created if need be
     #[arg(long, value_name = "DIR", required_unless_present = "config")]
+    #[arg(value_parser = args::directory())]
     data: Option<PathBuf>,
 
     /// A TOML file with these and all other settings; flags override it
@@ -35,7 +37,7 @@ pub(crate) struct Args {
     dry_run: bool,
 
     /// The DataProxy port [default: 127.0.0.1:46801]
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, value_name = "IP:PORT", value_parser = args::listen_address)]
     listen: Option<SocketAddr>,
 
     /// The HTTP port, or `off` [default: 127.0.0.1:46802]
@@ -87,14 +89,39 @@ pub(crate) struct Args {
     hard_cap: Option<u64>,
 
     #[command(flatten)]
-    targets: super::forward::Targets,
+    forwarding: Forwarding,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Forwarding")]
+struct Forwarding {
+    /// Forward to these Kafka brokers, separated by commas
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
+    kafka: Vec<String>,
+
+    /// The topic; it may hold {group} and {stream} [default: {group}]
+    #[arg(long, value_name = "NAME")]
+    kafka_topic: Option<String>,
+
+    /// `inlong`, a frame a message as DataProxy writes it, or `records`, a record a message
+    /// [default: inlong]
+    #[arg(long, value_name = "FORMAT")]
+    kafka_format: Option<KafkaFormat>,
+
+    /// A librdkafka setting; may be repeated. Passwords belong in the file of --config
+    #[arg(long, value_name = "KEY=VALUE", value_parser = args::pair)]
+    kafka_option: Vec<(String, String)>,
+
+    /// Forward to this DataProxy or collector; any after a comma stand in while it is down
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
+    relay: Vec<String>,
 }
 
 #[derive(Clone, Copy)]
 struct Port(Option<SocketAddr>);
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
-    let token = admin::token(args.admin_token_file.as_ref())?;
+    let token = admin::token(args.admin_token_file.as_deref())?;
     let amend = |config: &mut Config| configure(config, &args, token.clone());
     let config = match &args.config {
         Some(path) => Config::load(path, amend),
@@ -106,6 +133,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     };
     let config = config.map_err(exit::usage)?;
     if args.dry_run {
+        tracing::info!("the settings are valid");
         return Ok(());
     }
 
@@ -138,7 +166,16 @@ fn configure(config: &mut Config, args: &Args, token: Option<Token>) {
     set(&mut config.log.retention.size, args.retention_size.map(Some));
     set(&mut config.log.retention.age, args.retention_age.map(Some));
     set(&mut config.log.retention.hard_cap, args.hard_cap.map(Some));
-    args.targets.configure(config);
+
+    let Forwarding { kafka, kafka_topic, kafka_format, kafka_option, relay } = &args.forwarding;
+    let addresses = |list: &[String]| {
+        (!list.is_empty()).then(|| list.iter().map(|address| address.trim().to_owned()).collect())
+    };
+    set(&mut config.kafka.brokers, addresses(kafka));
+    set(&mut config.kafka.topic, kafka_topic.clone());
+    set(&mut config.kafka.format, *kafka_format);
+    config.kafka.options.extend(kafka_option.iter().cloned());
+    set(&mut config.relay.to, addresses(relay));
 }
 
 fn prepare_process() -> io::Result<()> {
@@ -165,7 +202,5 @@ fn port(text: &str) -> Result<Port, &'static str> {
     if text.eq_ignore_ascii_case("off") {
         return Ok(Port(None));
     }
-    let address =
-        text.parse().map_err(|_| "expected an address such as 127.0.0.1:46803, or off")?;
-    Ok(Port(Some(address)))
+    args::listen_address(text).map(Some).map(Port)
 }

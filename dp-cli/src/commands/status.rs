@@ -5,64 +5,54 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use bytesize::ByteSize;
-use dp_collector::admin::{Client, Status, StreamStatus};
-use tabwriter::TabWriter;
+use dp_collector::admin::{Status, StreamStatus};
 
-use crate::exit::{self, OutputExt};
-use crate::print::ReportFormat;
-use crate::{admin, args};
+use crate::admin::AdminPort;
+use crate::args;
+use crate::report::Report;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The collector's admin port
-    #[arg(long, alias = "admin", value_name = "HOST:PORT", default_value = "127.0.0.1:46803")]
-    from: String,
-
     /// Show the backlog of the `dp tail` with this state directory, in place of a collector
     #[arg(long, value_name = "DIR", conflicts_with = "from")]
     state: Option<PathBuf>,
 
-    /// How long to measure rates for
+    /// How long to measure rates for; JSON has counters in their place
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = args::duration)]
     interval: Duration,
 
-    /// How to print it; JSON has counters in place of rates
-    #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    format: ReportFormat,
+    #[command(flatten)]
+    report: Report,
 
     #[command(flatten)]
-    access: admin::Access,
+    port: AdminPort,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
-    let mut out = TabWriter::new(io::stdout());
     if let Some(state) = &args.state {
-        let status = dp_tail::Status::read(state)?;
-        let printed = match args.format {
-            ReportFormat::Text => agent(&mut out, &status).and_then(|()| out.flush()),
-            ReportFormat::Json => writeln!(io::stdout(), "{}", serde_json::to_string(&status)?),
-        };
-        return printed.on_stdout();
+        return args.report.print(&dp_tail::Status::read(state)?, agent);
     }
-    let client = Client::new(&args.access.endpoint(args.from)?).map_err(exit::usage)?;
+    let client = args.port.client()?;
     let ask = || client.status().context("cannot get the status from the admin port (--from)");
-    let mut status = ask()?;
-    let printed = if args.format == ReportFormat::Json {
-        writeln!(io::stdout(), "{}", serde_json::to_string(&status)?)
+    let before = ask()?;
+    // The HTTP port answers every path with some JSON object.
+    ensure!(!before.version.is_empty(), "what answers at --from is not a collector's admin port");
+    let now = if args.report.is_json() {
+        before.clone()
     } else {
         std::thread::sleep(args.interval);
-        let before = std::mem::replace(&mut status, ask()?);
-        collector(&mut out, &before, &status).and_then(|()| out.flush())
+        ask()?
     };
-    if let Some(trouble) = status.trouble {
+    let printed = args.report.print(&now, |out, now| collector(out, &before, now));
+    if let Some(trouble) = now.trouble {
         bail!("the collector is not storing: {trouble}");
     }
-    printed.on_stdout()
+    printed
 }
 
-fn collector(out: &mut impl Write, before: &Status, now: &Status) -> io::Result<()> {
+fn collector(out: &mut dyn Write, before: &Status, now: &Status) -> io::Result<()> {
     let seconds = (now.uptime - before.uptime).max(1e-3);
     let rate = |from: u64, to: u64| (to.saturating_sub(from) as f64 / seconds).ceil() as u64;
     let earlier: HashMap<_, _> =
@@ -109,7 +99,7 @@ fn collector(out: &mut impl Write, before: &Status, now: &Status) -> io::Result<
     Ok(())
 }
 
-fn agent(out: &mut impl Write, status: &dp_tail::Status) -> io::Result<()> {
+fn agent(out: &mut dyn Write, status: &dp_tail::Status) -> io::Result<()> {
     writeln!(out, "agent\t{}", if status.running { "running" } else { "not running" })?;
     writeln!(out, "files\t{} followed, {} behind", status.files, status.backlog.len())?;
     writeln!(out, "backlog\t{}", ByteSize(status.backlog_bytes()))?;

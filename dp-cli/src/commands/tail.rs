@@ -6,18 +6,19 @@ use std::time::Duration;
 
 use anyhow::Context;
 use dp_collector::admin::MetricsServer;
-use dp_tail::{Agent, Config, Format, Input, LineOptions, Start};
+use dp_tail::{Agent, Config, Format, Handle, Input, LineOptions, Start};
+use dp_uring::Sender;
 use prometheus_client::registry::Registry;
 use tracing::info;
 
 use crate::destination::{Ack, Destination, Names};
-use crate::lines::{self, LineFlags, choice};
+use crate::lines::{self, LineFlags};
 use crate::{args, exit, signals};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The directory that keeps the positions
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = args::directory())]
     state: PathBuf,
 
     /// A TOML file of inputs, each with its own paths and options
@@ -49,7 +50,7 @@ pub(crate) struct Args {
     forget_after: Duration,
 
     /// Serve Prometheus metrics at /metrics on this address. They include file paths
-    #[arg(long, value_name = "ADDRESS")]
+    #[arg(long, value_name = "IP:PORT", value_parser = args::listen_address)]
     metrics: Option<SocketAddr>,
 
     #[command(flatten)]
@@ -72,7 +73,7 @@ struct InputFlags {
     #[arg(value_name = "PATH", required_unless_present = "config")]
     paths: Vec<PathBuf>,
 
-    /// Only files with this in their name
+    /// Only files whose name has a match, such as '\.log$'
     #[arg(long, value_name = "REGEX")]
     name: Option<String>,
 
@@ -82,7 +83,7 @@ struct InputFlags {
 
     /// Where to start in the files that exist at the first run
     #[arg(long, default_value = "beginning", value_name = "WHERE", ignore_case = true)]
-    #[arg(value_parser = choice([("beginning", Start::Beginning), ("end", Start::End)]))]
+    #[arg(value_parser = args::choice([("beginning", Start::Beginning), ("end", Start::End)]))]
     from: Start,
 
     /// Send a last line without a newline after this much quiet
@@ -99,14 +100,14 @@ struct InputFlags {
 
     /// Each line as it is, or in a JSON object that says where it came from
     #[arg(long, default_value = "raw", ignore_case = true)]
-    #[arg(value_parser = choice([("raw", Format::Raw), ("json", Format::Json)]))]
+    #[arg(value_parser = args::choice([("raw", Format::Raw), ("json", Format::Json)]))]
     format: Format,
 
     /// JSON, but a line that is a JSON object already goes as it is
     #[arg(long)]
     pass_json: bool,
 
-    /// JSON, with these names for the first parts of a line, such as 'class|method|level'
+    /// JSON, with these names for the first parts of a line, such as class,method,level
     #[arg(long, value_name = "NAMES")]
     fields: Vec<String>,
 
@@ -148,23 +149,27 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let agent = Agent::new(config, &link.sender).map_err(lines::failure)?;
     let (handle, stopper) = (agent.handle(), agent.handle());
     signals::on_stop(move || stopper.stop())?;
-    let _metrics = args
-        .metrics
-        .map(|address| {
-            let mut registry = Registry::default();
-            handle.register_metrics(&mut registry);
-            link.sender.register_metrics(&mut registry);
-            let server = MetricsServer::start(address, registry);
-            let server = server.with_context(|| format!("cannot serve metrics on {address}"))?;
-            info!("metrics are at http://{}/metrics", server.local_addr());
-            anyhow::Ok(server)
-        })
-        .transpose()?;
+    let metrics = args.metrics.map(|address| serve_metrics(address, &handle, &link.sender));
+    let _metrics = metrics.transpose()?;
 
     let result = agent.run();
     let totals = handle.totals();
     info!("{}{}", lines::sent(&totals), lines::remarks(&totals));
     result.map_err(lines::failure).and(link.close())
+}
+
+fn serve_metrics(
+    address: SocketAddr,
+    agent: &Handle,
+    sender: &Sender,
+) -> anyhow::Result<MetricsServer> {
+    let mut registry = Registry::default();
+    agent.register_metrics(&mut registry);
+    sender.register_metrics(&mut registry);
+    let server = MetricsServer::start(address, registry)
+        .with_context(|| format!("cannot serve metrics on {address}"))?;
+    info!("metrics are at http://{}/metrics", server.local_addr());
+    Ok(server)
 }
 
 impl InputFlags {

@@ -3,9 +3,10 @@
 use std::thread;
 
 use dp_collector::log::{Checkpoint, Hold, Log, Options};
+use dp_uring::testing::wait_until;
 use serde_json::{Value, json};
 
-use crate::harness::{Process, Scratch, wait_until};
+use crate::harness::{Process, Scratch};
 use crate::pki::Authority;
 use crate::wire::{Connection, NAMES, get};
 
@@ -23,7 +24,7 @@ fn metrics_and_status_count_by_stream_and_keep_names_as_text() {
 
     assert_eq!(get(&server.admin, "/health", ""), (200, "ok\n".to_owned()));
     let metrics = || get(&server.admin, "/metrics", "").1;
-    wait_until("the connection is counted", || metrics().contains("\ndp_connections 1\n"));
+    wait_until(|| metrics().contains("\ndp_connections 1\n"));
     for line in [
         "dp_healthy 1",
         r#"dp_stored_records_total{group="g",stream="s"} 3"#,
@@ -47,7 +48,7 @@ fn status_shows_a_rate_while_records_arrive() {
     let scratch = Scratch::new();
     let server = scratch.serve("data", &[]);
     let mut connection = Connection::to(&server.listen);
-    wait_until("a rate shows", || {
+    wait_until(|| {
         thread::scope(|scope| {
             let status =
                 scope.spawn(|| scratch.run(&["status", "--from", &server.admin]).success().text());
@@ -55,6 +56,14 @@ fn status_shows_a_rate_while_records_arrive() {
             !status.join().unwrap().contains(" 0 records/s")
         })
     });
+}
+
+#[test]
+fn status_takes_nothing_else_for_an_admin_port_or_an_agent() {
+    let scratch = Scratch::new();
+    let server = scratch.serve("data", &[]);
+    scratch.run(&["status", "--from", &server.http]).failure(1, "admin port");
+    scratch.run(&["status", "--state", "data"]).failure(1, "cannot find an agent's positions");
 }
 
 #[test]

@@ -5,10 +5,11 @@ use std::io::{BufRead, BufReader, Read};
 use std::process::Stdio;
 use std::time::{Duration, SystemTime};
 
+use dp_uring::testing::wait_until;
 use serde_json::{Value, json};
 
 use crate::groups::{groups, has_no_lag, lines, put, wait_for, worker};
-use crate::harness::{Finished, Process, Scratch, Server, wait_until};
+use crate::harness::{Finished, Process, Scratch, Server};
 use crate::wire::Connection;
 
 fn group(scratch: &Scratch, server: &Server, args: &[&str]) -> Finished {
@@ -98,7 +99,7 @@ fn seeking_moves_stopped_and_running_workers() {
     let mut running = worker(&scratch, &server, "--tag w");
     wait_for(&server, "it has caught up", has_no_lag);
     seek(&["5", "--stream", "s"]).success();
-    wait_until("it follows", || lines(&running) == ["t 0", "s 5"]);
+    wait_until(|| lines(&running) == ["t 0", "s 5"]);
     wait_for(&server, "it is live again", |it| has_no_lag(it) && it.channels[0].owner.is_some());
     let shown = group(&scratch, &server, &["show", "n", "--format", "json"]).success();
     let shown: Value = serde_json::from_slice(&shown.stdout).unwrap();
@@ -155,7 +156,7 @@ fn a_worker_outlasts_a_killed_collector_without_repeating_a_record() {
     let mut running = worker(&scratch, &server, "--heartbeat-timeout 2m");
     for round in 0..3 {
         put(&server, "s", round..round + 1);
-        wait_until("it is read", || lines(&running).len() as u64 > round);
+        wait_until(|| lines(&running).len() as u64 > round);
         server = scratch.restart(server, &[]);
     }
     wait_for(&server, "all is stored", has_no_lag);

@@ -2,7 +2,9 @@
 
 use std::io::Write;
 
-use crate::harness::{Scratch, wait_until};
+use dp_uring::testing::wait_until;
+
+use crate::harness::Scratch;
 
 #[test]
 fn a_relay_stores_each_record_once_through_kills_at_both_ends() {
@@ -15,14 +17,14 @@ fn a_relay_stores_each_record_once_through_kills_at_both_ends() {
     for (round, chunk) in records.chunks(4000).enumerate() {
         writeln!(sender.stdin(), "{}", chunk.join("\n")).unwrap();
         // Each kill comes when some of the round has been relayed, and no checkpoint has passed it.
-        wait_until("the round is under way", || scratch.read("far", &[]).len() > round * 4000);
+        wait_until(|| scratch.read("far", &[]).len() > round * 4000);
         match round % 3 {
             2 => upstream = scratch.restart(upstream, &[]),
             _ => gateway = scratch.restart(gateway, &["--relay", &to]),
         }
     }
     sender.wait().success();
-    wait_until("all is relayed", || scratch.read("far", &[]).len() >= records.len());
+    wait_until(|| scratch.read("far", &[]).len() >= records.len());
     gateway.process.terminate().success();
     assert!(scratch.read("far", &[]) == records);
 }
@@ -40,7 +42,7 @@ fn refused_records_are_listed_and_replayed() {
         .run_with_input(&["send", "--to", &gateway.listen], format!("short\n{long}\n"))
         .success();
 
-    wait_until("it is set aside", || forward(&["list"]).success().lines().len() == 2);
+    wait_until(|| forward(&["list"]).success().lines().len() == 2);
     let rows: serde_json::Value =
         serde_json::from_slice(&forward(&["list", "--format", "json"]).stdout).unwrap();
     assert_eq!((&rows[0]["forwarder"], &rows[0]["records"]), (&"relay".into(), &1.into()));

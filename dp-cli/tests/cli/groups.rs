@@ -1,5 +1,5 @@
-//! The field cases of consumer groups, against a collector and workers in processes of their own.
-//! Where a case needs its own callback, the test's process is the worker.
+//! Consumer groups, with a collector and workers in processes of their own.
+//! Where a test needs its own callback, the test's process is the worker.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -11,9 +11,10 @@ use dp_collector::admin::Endpoint;
 use dp_collector::group::{
     Batch, ChannelState, Checkpoints, Config, GroupInfo, Groups, Kind, Phase, Source, Worker,
 };
+use dp_uring::testing::{PATIENCE, wait_until};
 use rustix::process::Signal;
 
-use crate::harness::{Process, Scratch, Server, wait_until};
+use crate::harness::{Process, Scratch, Server};
 use crate::wire::Connection;
 
 /// Stores `STREAM NUMBER` for each number, in one frame.
@@ -35,7 +36,8 @@ pub(crate) fn wait_for(
     ready: impl Fn(&GroupInfo) -> bool,
 ) -> GroupInfo {
     let (groups, mut found) = (groups(server), None);
-    wait_until(what, || {
+    println!("waiting until {what}");
+    wait_until(|| {
         found = groups.show("n").ok().filter(&ready);
         found.is_some()
     });
@@ -76,7 +78,7 @@ fn first_record(batch: &Batch<'_>) -> String {
 }
 
 #[test]
-fn w1_a_second_worker_takes_half_and_a_clean_stop_hands_over_the_rest() {
+fn a_second_worker_takes_half_and_a_clean_stop_hands_over_the_rest() {
     let scratch = Scratch::new();
     let server = scratch.serve("data", &[]);
     // With this timeout, and no checkpoint but a handover's, nothing else can explain a pass.
@@ -90,7 +92,7 @@ fn w1_a_second_worker_takes_half_and_a_clean_stop_hands_over_the_rest() {
     let (mut second, moved) = thread::scope(|scope| {
         scope.spawn(|| {
             let started = Instant::now();
-            while loading.load(SeqCst) && started.elapsed() < crate::harness::DEADLINE {
+            while loading.load(SeqCst) && started.elapsed() < PATIENCE {
                 let from = 20 * rounds.load(SeqCst) as u64;
                 (0..8).for_each(|stream| put(&server, &format!("s{stream}"), from..from + 20));
                 rounds.fetch_add(1, SeqCst);
@@ -98,14 +100,14 @@ fn w1_a_second_worker_takes_half_and_a_clean_stop_hands_over_the_rest() {
             }
         });
         let before = wait_for(&server, "one has all", |group| open_at(group, "first").len() == 8);
-        wait_until("it has read all eight", || lines(&first).len() > 1000);
+        wait_until(|| lines(&first).len() > 1000);
         let second = start("second");
         let after = wait_for(&server, "the split is even", |group| {
             open_at(group, "first").len() == 4 && open_at(group, "second").len() == 4
         });
         let rows = before.channels.iter().zip(&after.channels);
         let moved = rows.filter(|(before, after)| before.epoch != after.epoch).count();
-        wait_until("the second reads", || lines(&second).len() > 200);
+        wait_until(|| lines(&second).len() > 200);
         first.terminate().success();
         wait_for(&server, "the other has all", |group| open_at(group, "second").len() == 8);
         loading.store(false, SeqCst);
@@ -114,7 +116,7 @@ fn w1_a_second_worker_takes_half_and_a_clean_stop_hands_over_the_rest() {
     assert_eq!(moved, 4);
 
     let each = 20 * rounds.into_inner();
-    wait_until("all is read", || lines(&first).len() + lines(&second).len() >= 8 * each);
+    wait_until(|| lines(&first).len() + lines(&second).len() >= 8 * each);
     second.terminate().success();
     let numbers = by_stream([lines(&first), lines(&second)].concat());
     assert_eq!(numbers.len(), 8);
@@ -126,12 +128,12 @@ fn w1_a_second_worker_takes_half_and_a_clean_stop_hands_over_the_rest() {
 }
 
 #[test]
-fn w2_a_frozen_worker_cannot_move_a_checkpoint_and_rejoins() {
+fn a_frozen_worker_cannot_move_a_checkpoint_and_rejoins() {
     freeze(false);
 }
 
 #[test]
-fn w2_a_freeze_during_a_handover_leaves_no_channel_closing() {
+fn a_freeze_during_a_handover_leaves_no_channel_closing() {
     freeze(true);
 }
 
@@ -145,7 +147,7 @@ fn freeze(during_handover: bool) {
     let mut frozen = worker(&scratch, &server, flags);
     wait_for(&server, "the group exists", |_| true);
     fill(0..10);
-    wait_until("it has a checkpoint pending", || lines(&frozen).len() >= 40);
+    wait_until(|| lines(&frozen).len() >= 40);
     frozen.signal(Signal::STOP);
     if !during_handover {
         wait_for(&server, "it times out", |group| group.workers.is_empty());
@@ -171,14 +173,14 @@ fn freeze(during_handover: bool) {
     frozen.wait_for_stderr("after its heartbeat timeout, and refused the late checkpoints of 4");
     assert_eq!(lines(&frozen).len(), 40);
     fill(30..35);
-    wait_until("both read on", || (lines(&frozen).len(), lines(&other).len()) == (50, 130));
+    wait_until(|| (lines(&frozen).len(), lines(&other).len()) == (50, 130));
     frozen.terminate().success();
     other.terminate().success();
     assert!(has_no_lag(&groups(&server).show("n").unwrap()));
 }
 
 #[test]
-fn w3_failing_panicking_and_slow_batches_are_never_passed() {
+fn failing_panicking_and_slow_batches_are_never_passed() {
     const TIMEOUT: Duration = Duration::from_secs(3);
     let scratch = Scratch::new();
     let server = scratch.serve("data", &[]);
@@ -198,7 +200,7 @@ fn w3_failing_panicking_and_slow_batches_are_never_passed() {
         match (text.as_str(), stuck.load(SeqCst)) {
             ("hard 5", 5) => return Err("not yet".into()),
             ("hard 9", 9) => panic!("on purpose"),
-            ("hard 12", _) => wait_until("the test moves on", || stuck.load(SeqCst) > 12),
+            ("hard 12", _) => wait_until(|| stuck.load(SeqCst) > 12),
             _ => {}
         }
         Ok(())
@@ -216,16 +218,16 @@ fn w3_failing_panicking_and_slow_batches_are_never_passed() {
 
     for (number, next) in [(5, 9), (9, 12)] {
         let text = format!("hard {number}");
-        wait_until("it comes again", || times(&text).len() >= 3);
+        wait_until(|| times(&text).len() >= 3);
         assert!(times(&text)[2] - times(&text)[0] >= Duration::from_millis(150));
         stands_at(number);
         stuck_at.store(next, SeqCst);
     }
-    wait_until("the slow batch runs", || times("hard 12").len() == 1);
+    wait_until(|| times("hard 12").len() == 1);
     let (before, mut sent) = (stands_at(12), 0);
     while times("hard 12")[0].elapsed() < 3 * TIMEOUT {
         put(&server, "easy", sent..sent + 1);
-        wait_until("another channel moves", || !times(&format!("easy {sent}")).is_empty());
+        wait_until(|| !times(&format!("easy {sent}")).is_empty());
         sent += 1;
         thread::sleep(TIMEOUT / 10);
     }
@@ -241,7 +243,7 @@ fn w3_failing_panicking_and_slow_batches_are_never_passed() {
 }
 
 #[test]
-fn w4_no_live_record_comes_before_all_history_even_across_a_restart() {
+fn no_live_record_comes_before_all_history_even_across_a_restart() {
     const FIRST_SEGMENT: &str = "data/log/00000000000000000000.log";
     let scratch = Scratch::new();
     // Retention empties the first channel, which stays known.
@@ -249,7 +251,7 @@ fn w4_no_live_record_comes_before_all_history_even_across_a_restart() {
     let server = scratch.serve("data", &small);
     put(&server, "empty", 0..500);
     put(&server, "quick", 0..6);
-    wait_until("its records are deleted", || !scratch.path(FIRST_SEGMENT).exists());
+    wait_until(|| !scratch.path(FIRST_SEGMENT).exists());
     let server = scratch.restart(server, &[]);
     (0..6).for_each(|number| put(&server, "slow", number..number + 1));
     let made = groups(&server).create("n", Kind::HistoryThenLive, &[]).unwrap();
@@ -265,7 +267,7 @@ fn w4_no_live_record_comes_before_all_history_even_across_a_restart() {
         let (seen, released) = (seen.clone(), released.clone());
         let worker = Worker::start(config, move |batch| {
             if first_record(batch) == "slow 3" {
-                wait_until("the test lets it go", || released.load(SeqCst));
+                wait_until(|| released.load(SeqCst));
             }
             let texts = batch.records().map(|record| String::from_utf8(record.data.to_vec()));
             seen.lock().unwrap().extend(texts.map(Result::unwrap));
@@ -301,7 +303,7 @@ fn w4_no_live_record_comes_before_all_history_even_across_a_restart() {
 }
 
 #[test]
-fn w5_records_that_the_hard_cap_deleted_are_reported_and_skipped_only_by_choice() {
+fn records_that_the_hard_cap_deleted_are_reported_and_skipped_only_by_choice() {
     let scratch = Scratch::new();
     let server = scratch.serve("data", &["--segment-size", "1KiB", "--retention-size", "1"]);
     groups(&server).create("n", Kind::HistoryThenLive, &[]).unwrap();

@@ -4,25 +4,10 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, Command, Stdio};
-use std::time::{Duration, Instant};
 
+use dp_uring::testing::wait_until;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::{NamedTempFile, TempDir};
-
-/// Generous, because tests share a busy machine. Nothing waits this long when it passes.
-pub(crate) const DEADLINE: Duration = Duration::from_secs(90);
-
-/// Polls until `ready` holds, and panics with `what` if it never does.
-#[track_caller]
-pub(crate) fn wait_until(what: &str, mut ready: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !ready() {
-        assert!(start.elapsed() < DEADLINE, "timed out waiting until {what}");
-        std::thread::sleep((start.elapsed() / 10).clamp(MS, 100 * MS));
-    }
-}
-
-const MS: Duration = Duration::from_millis(1);
 
 /// A temporary directory, which is the working directory of every command run through it.
 pub(crate) struct Scratch(TempDir);
@@ -106,7 +91,7 @@ impl Server {
     /// Waits for the line in which `dp serve` gives its addresses.
     #[track_caller]
     pub(crate) fn ready(mut process: Process, data: &str) -> Self {
-        wait_until("dp serve listens", || {
+        wait_until(|| {
             assert!(process.is_running(), "dp serve ended: {}", process.stderr());
             process.stdout().ends_with(b"\n")
         });
@@ -152,7 +137,7 @@ impl Process {
 
     #[track_caller]
     pub(crate) fn wait_for_stderr(&self, text: &str) {
-        wait_until(&format!("standard error has {text:?}"), || self.stderr().contains(text));
+        wait_until(|| self.stderr().contains(text));
     }
 
     pub(crate) fn is_running(&mut self) -> bool {
@@ -188,7 +173,7 @@ impl Process {
 
     #[track_caller]
     fn finish(&mut self) -> Finished {
-        wait_until("the command ends", || !self.is_running());
+        wait_until(|| !self.is_running());
         let code = self.child.wait().unwrap().code();
         Finished { code, stdout: self.stdout(), stderr: self.stderr() }
     }

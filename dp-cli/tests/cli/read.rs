@@ -3,9 +3,11 @@
 use std::io::Read;
 use std::process::Stdio;
 
+use dp_uring::testing::wait_until;
+use rustix::pipe::{fcntl_getpipe_size, fcntl_setpipe_size};
 use serde_json::{Value, json};
 
-use crate::harness::{Scratch, wait_until};
+use crate::harness::Scratch;
 use crate::wire::Connection;
 
 #[test]
@@ -47,7 +49,7 @@ fn a_follower_goes_on_through_new_segments_and_a_restart() {
         let record = format!("{number:600}");
         Connection::to(&server.listen).put(&record);
         expected += &(record + "\n");
-        wait_until("the follower has it", || follower.stdout() == expected.as_bytes());
+        wait_until(|| follower.stdout() == expected.as_bytes());
         if number == 4 {
             server = scratch.restart(server, &flags);
         }
@@ -66,9 +68,22 @@ fn a_closed_pipe_ends_reading_quietly_even_with_nothing_more_to_print() {
         let mut command = scratch.command(&[&["read", "--data", "data"], flags].concat());
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         child.stdout.take().unwrap().read_exact(&mut [0; 6]).unwrap();
-        wait_until("it ends", || child.try_wait().unwrap().is_some());
+        wait_until(|| child.try_wait().unwrap().is_some());
         let output = child.wait_with_output().unwrap();
         assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &b""[..]));
+    }
+}
+
+#[test]
+fn a_pipe_is_widened_and_never_narrowed() {
+    let scratch = Scratch::new();
+    scratch.run_with_input(&["send", "--local", "data"], "one\n").success();
+    for (before, after) in [(64 << 10, 256 << 10), (512 << 10, 512 << 10)] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        fcntl_setpipe_size(&writer, before).unwrap();
+        let status = scratch.command(&["read", "--data", "data"]).stdout(writer).status().unwrap();
+        assert!(status.success());
+        assert_eq!(fcntl_getpipe_size(&reader).unwrap(), after);
     }
 }
 

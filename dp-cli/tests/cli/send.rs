@@ -4,11 +4,11 @@ use std::fs;
 use std::io::{Read, Write};
 use std::process::Command;
 
-use dp_uring::testing::{Action, Mode, TestServer};
+use dp_uring::testing::{Action, Mode, TestServer, wait_until};
 use dp_uring::{Code, ServerTls};
 use rustix::process::Signal;
 
-use crate::harness::{Process, Scratch, wait_until};
+use crate::harness::{Process, Scratch};
 use crate::pki::Authority;
 use crate::vectors;
 
@@ -130,7 +130,7 @@ fn a_signal_flushes_first() {
         server.wait_until(|server| !server.stored().is_empty());
         send.stdin().write_all(b"half a line").unwrap();
         send.signal(signal);
-        wait_until("it ends", || !send.is_running());
+        wait_until(|| !send.is_running());
         send.wait().success();
         assert!(stored(&server) == text + "half a line\n");
     }
@@ -152,12 +152,12 @@ fn a_file_that_is_interrupted_is_a_failure_and_ends_with_a_whole_line() {
             .filter_map(name)
             .any(|name| name == "dp-signals\n")
     };
-    wait_until("it handles signals", waits_for_a_signal);
+    wait_until(waits_for_a_signal);
     send.signal(Signal::TERM);
     send.wait_for_stderr("a second signal");
     server.set_paused(false);
     let delivered = format!("stopped with {} delivered", {
-        wait_until("it ends", || !send.is_running());
+        wait_until(|| !send.is_running());
         server.stored().len()
     });
     send.wait().failure(1, &delivered).failure(1, "the rest of the input was not read");
@@ -186,7 +186,7 @@ fn at_the_timeout_it_counts_what_was_not_delivered() {
     // A pipe that stays open does not keep it waiting.
     let mut send = spawn(&dir, &server, &["--timeout", "200ms"]);
     send.stdin().write_all(b"one\ntwo\n").unwrap();
-    wait_until("it ends", || !send.is_running());
+    wait_until(|| !send.is_running());
     send.wait().failure(1, "2 records were not delivered").failure(1, "was not read");
 }
 
@@ -248,6 +248,9 @@ fn wrong_flags_are_usage_errors() {
         (&[][..], "--local"),
         (&["--to", "127.0.0.1:1", "--local", "data"], "cannot be used with"),
         (&["--to", "127.0.0.1"], "not an address"),
+        (&["--to", "http://127.0.0.1:1"], "a URL goes with --manager"),
+        (&["--local", SAMPLE], "this is a file"),
+        (&["--local", "data", "--encrypt-key", "a.pem"], "cannot be used with"),
         (&["--local", "data", "--group", "a&b"], "groupId"),
         (&["--local", "data", "--attr", "zone"], "KEY=VALUE"),
         (&["--local", "data", "--max-line", "1"], "line limit"),

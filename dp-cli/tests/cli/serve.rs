@@ -7,15 +7,16 @@ use std::thread;
 use std::time::Duration;
 
 use dp_proto::{Attrs, BinaryFrame, Code, Ext, Flags, Retry, TextFrame, TextType};
+use dp_uring::testing::{PATIENCE, wait_until};
 use dp_uring::{Config, Route, Sender};
 use rustix::process::{Resource, Rlimit, Signal, prlimit};
 
-use crate::harness::{DEADLINE, Scratch, Server, wait_until};
+use crate::harness::{Scratch, Server};
 use crate::wire::{Connection, NAMES, frame, get, prefixed};
 
 const SEGMENT: &str = "data/log/00000000000000000000.log";
 
-/// Field case C1. `DP_KILLS=200` makes it long.
+/// `DP_KILLS=200` makes it long.
 #[test]
 fn kills_at_random_moments_lose_nothing_and_repeat_nothing() {
     let kills = std::env::var("DP_KILLS").map_or(6, |kills| kills.parse().unwrap());
@@ -31,7 +32,7 @@ fn kills_at_random_moments_lose_nothing_and_repeat_nothing() {
         let sending = scope.spawn(|| {
             let numbers = (0..kills * 1_000_000_u64).take_while(|_| !done.load(Ordering::Relaxed));
             let send = |number: &u64| {
-                producer.send_timeout(number.to_string().as_bytes(), DEADLINE).unwrap();
+                producer.send_timeout(number.to_string().as_bytes(), PATIENCE).unwrap();
                 if number.is_multiple_of(100) {
                     thread::sleep(Duration::from_millis(1));
                 }
@@ -41,14 +42,14 @@ fn kills_at_random_moments_lose_nothing_and_repeat_nothing() {
         for _ in 0..kills {
             let head = || fs::read(scratch.path("data/head")).unwrap();
             let before = head();
-            wait_until("more is stored", || head() != before);
+            wait_until(|| head() != before);
             thread::sleep(Duration::from_micros(random.u64(..40_000)));
             server = scratch.restart(server, &flags);
         }
         done.store(true, Ordering::Relaxed);
         (sending.join().unwrap(), server)
     });
-    sender.close(DEADLINE).unwrap();
+    sender.close(PATIENCE).unwrap();
     let stored = scratch.read("data", &[]);
     let wrong = stored.iter().enumerate().find(|(number, line)| **line != number.to_string());
     assert_eq!((wrong, stored.len()), (None, sent));
@@ -77,7 +78,6 @@ fn a_frame_and_a_file_range_are_stored_once_across_a_kill_and_a_stop() {
     assert_eq!(scratch.read("data", &[]), ["frame", "range"]);
 }
 
-/// Field case C2.
 #[test]
 fn damage_is_reported_and_every_intact_record_is_served() {
     type Harm = fn(&mut Vec<u8>);
@@ -119,7 +119,7 @@ fn limit_file_size(server: &Server, current: Option<u64>) {
     prlimit(Some(server.process.pid()), Resource::Fsize, limit).unwrap();
 }
 
-/// Field case C3, with a limit on file size for the lack of space. The log's own tests fail syncs.
+/// A limit on file size stands in for the lack of space. The log's own tests fail syncs.
 #[test]
 fn a_write_that_fails_midway_is_refused_and_writing_resumes_by_itself() {
     let scratch = Scratch::new();
@@ -138,7 +138,7 @@ fn a_write_that_fails_midway_is_refused_and_writing_resumes_by_itself() {
     // This one could be the C++ SDK, which would take an error for success. It has to wait.
     let mut deaf = Connection::to(&server.listen);
     deaf.write(&frame("groupId=g&streamId=s", &["waited"]));
-    wait_until("it waits", || get(&server.admin, "/status", "").1.contains("\"stalled\":1"));
+    wait_until(|| get(&server.admin, "/status", "").1.contains("\"stalled\":1"));
 
     limit_file_size(&server, None);
     assert_eq!(deaf.reply().unwrap(), None);
@@ -159,7 +159,6 @@ fn a_nearly_full_disk_refuses_with_a_code_worth_retrying() {
     assert_eq!(scratch.read("data", &[]), [""; 0]);
 }
 
-/// Field case C5.
 #[test]
 fn every_type_keeps_its_records_however_the_bytes_arrive() {
     let records: [&[u8]; 3] = ["温度二十一度".as_bytes(), b"\0\xff\0\x01", b"plain"];
@@ -235,9 +234,9 @@ fn retention_by_size_keeps_the_newest_and_by_age_empties_the_log() {
     let records: Vec<_> = (0..30).map(|number| format!("{number:1000}")).collect();
     records.iter().for_each(|record| connection.put(record));
     let left = || scratch.run(&["read", "--data", "data"]).lines();
-    wait_until("the oldest are gone", || left() == records[27..] || left() == records[26..]);
+    wait_until(|| left() == records[27..] || left() == records[26..]);
     let _server = scratch.restart(server, &["--retention-age", "100ms"]);
-    wait_until("all are gone", || left().is_empty());
+    wait_until(|| left().is_empty());
 }
 
 #[test]
@@ -253,7 +252,7 @@ fn an_idle_collector_does_not_wake() {
         let stats = threads.filter_map(|thread| fs::read_to_string(task(thread)).ok());
         stats.map(|stat| stat.split_whitespace().nth(2).unwrap().parse::<u64>().unwrap()).sum()
     };
-    wait_until("a second passes in which no thread runs", || {
+    wait_until(|| {
         let before = times_run();
         thread::sleep(Duration::from_secs(1));
         before > 0 && times_run() == before

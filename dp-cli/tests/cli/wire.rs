@@ -4,8 +4,7 @@ use std::io::{self, Read, Write};
 use std::net::TcpStream;
 
 use dp_proto::{Attrs, BinaryFrame, Code, Reply};
-
-use crate::harness::DEADLINE;
+use dp_uring::testing::PATIENCE;
 
 /// What marks a client as one that reads error codes.
 pub(crate) const NAMES: &str = "groupId=g&streamId=s&sdkVersion=dp";
@@ -31,7 +30,7 @@ impl Connection {
     pub(crate) fn to(address: &str) -> Self {
         let stream = TcpStream::connect(address).unwrap();
         stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(DEADLINE)).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
         Self(stream)
     }
 

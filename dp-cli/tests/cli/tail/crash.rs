@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use dp_uring::testing::wait_until;
 use fastrand::Rng;
 
 use super::{Rig, assert_same, lines};
-use crate::harness::{Scratch, wait_until};
+use crate::harness::Scratch;
 
 const LOGS: [&str; 2] = ["renamed", "copied"];
 
@@ -80,7 +81,7 @@ fn every_line_is_stored_once_and_in_order_through_kills() {
     });
 
     let rig = Rig { server, dir };
-    wait_until("the agent runs", || rig.status()["running"] == true);
+    wait_until(|| rig.status()["running"] == true);
     agent.kill();
     rig.once(&["logs/*.log*"]);
     let stored = rig.stored();

@@ -4,8 +4,10 @@ use std::os::unix::fs::symlink;
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
+use dp_uring::testing::wait_until;
+
 use super::{Rig, assert_same, lines, sorted};
-use crate::harness::{Process, wait_until};
+use crate::harness::Process;
 
 #[test]
 fn a_directory_is_searched_by_name_and_oldest_first() {
@@ -40,6 +42,13 @@ fn compressed_files_and_the_agents_own_are_left_alone() {
         assert!(said.contains("app.log.2.gz: it is compressed") && said.contains("gzip"), "{said}");
     }
     assert_eq!(rig.dir.read("logs/data", &[]), ["text"]);
+}
+
+#[test]
+fn logs_in_the_state_directory_are_not_passed_over_in_silence() {
+    let rig = Rig::new();
+    rig.append("state/app.log", "text\n");
+    rig.dir.run(&rig.args(&["--once", "state/*.log"])).failure(1, "a directory of its own");
 }
 
 #[test]
@@ -98,7 +107,7 @@ fn thousands_of_files_need_few_descriptors() {
     limited.args(["-c", "ulimit -n 128 && exec \"$0\" \"$@\"", env!("CARGO_BIN_EXE_dp")]);
     limited.args(rig.args(&["logs/*.log"])).current_dir(rig.dir.path(""));
     let mut agent = Process::spawn(limited);
-    wait_until("all is stored", || rig.stored().len() >= expected.len());
+    wait_until(|| rig.stored().len() >= expected.len());
     rig.append("logs/0.log", "one more\n");
     rig.wait_for("one more");
     let said = agent.terminate().success().stderr;
@@ -145,6 +154,9 @@ fn wrong_settings_are_usage_errors() {
     for (args, text) in [
         (&["logs", "--encoding", "klingon"][..], "unknown encoding"),
         (&["logs", "--multiline", "("], "unclosed group"),
+        (&["logs", "--name", "*.log"], "`name` must be a regular expression"),
+        (&["logs", "--metrics", "9100"], "expected IP:PORT"),
+        (&["--config", "none.toml"], "cannot read none.toml"),
         (&["logs/[a"], "unclosed character class"),
         (&["logs", "--max-line", "1"], "line limit"),
         (&["logs", "--poll", "0s"], "poll interval"),

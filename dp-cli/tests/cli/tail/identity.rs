@@ -3,6 +3,8 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 
+use dp_uring::testing::wait_until;
+
 use super::{Rig, assert_same, lines, sorted};
 
 #[test]
@@ -46,7 +48,7 @@ fn files_that_start_alike_are_each_sent_whole() {
     add("logs/empty.csv", "no longer empty\n");
     add("logs/later twin.csv", &lines("twin", 0..200));
     add("logs/only the header.csv", &header);
-    crate::harness::wait_until("all is stored", || rig.stored().len() >= expected.len());
+    wait_until(|| rig.stored().len() >= expected.len());
     let stored = rig.stored();
     rig.finish(agent, &["logs"], &stored);
     assert_same(&sorted(&stored), &sorted(&expected));

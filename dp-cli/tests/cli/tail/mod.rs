@@ -12,10 +12,11 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::ops::Range;
 
+use dp_uring::testing::wait_until;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::harness::{Finished, Process, Scratch, Server, wait_until};
+use crate::harness::{Finished, Process, Scratch, Server};
 
 /// A scratch directory with a collector that stores into it.
 struct Rig {
@@ -78,13 +79,13 @@ impl Rig {
 
     #[track_caller]
     fn wait_for(&self, text: &str) {
-        wait_until(&format!("{text:?} is stored"), || self.stored().contains(text));
+        wait_until(|| self.stored().contains(text));
     }
 
     /// Waits for `expected`, stops the agent, and checks that one more run adds nothing.
     #[track_caller]
     fn finish(&self, mut agent: Process, args: &[&str], expected: &str) -> Finished {
-        wait_until("all is stored", || self.stored().len() >= expected.len());
+        wait_until(|| self.stored().len() >= expected.len());
         let finished = agent.terminate().success();
         self.once(args);
         assert_same(&self.stored(), expected);
@@ -97,7 +98,7 @@ impl Rig {
 
     #[track_caller]
     fn wait_for_files(&self, count: usize) {
-        wait_until("the agent has found its files", || self.status()["files"] == count);
+        wait_until(|| self.status()["files"] == count);
     }
 
     fn stall(&mut self) {
@@ -119,7 +120,7 @@ fn status(dir: &Scratch) -> Value {
 fn unseen(agent: &mut Process, change: impl FnOnce()) {
     agent.signal(Signal::STOP);
     let stat = format!("/proc/{}/stat", agent.pid());
-    wait_until("the agent has paused", || fs::read_to_string(&stat).unwrap().contains(") T "));
+    wait_until(|| fs::read_to_string(&stat).unwrap().contains(") T "));
     change();
     agent.signal(Signal::CONT);
 }

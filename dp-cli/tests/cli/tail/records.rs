@@ -2,8 +2,9 @@
 
 use std::fs;
 
+use dp_uring::testing::wait_until;
+
 use super::{Rig, assert_same, json};
-use crate::harness::wait_until;
 
 const APP: [&str; 1] = ["logs/app.log"];
 
@@ -51,7 +52,7 @@ fn a_huge_line_is_split_or_cut_in_bounded_memory() {
             rig.append("logs/app.log", part);
         }
         let mut agent = rig.follow(&["logs/app.log", "--long-lines", mode]);
-        wait_until("all is sent", || {
+        wait_until(|| {
             let status = rig.status();
             status["files"] == 1 && status["backlog"][0].is_null()
         });

@@ -4,8 +4,10 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::symlink;
 
+use dp_uring::testing::wait_until;
+
 use super::{Rig, assert_same, lines, sorted, unseen};
-use crate::harness::{Process, wait_until};
+use crate::harness::Process;
 
 const PATTERNS: [&str; 2] = ["logs/app.log", "logs/app.log*"];
 
@@ -62,7 +64,7 @@ fn unread_lines_come_from_the_copy_of_a_truncated_file() {
         rig.wait_for("old 9 ");
         rig.stall();
         rig.append("logs/app.log", lines("old", 10..50_000));
-        wait_until("the backlog shows", || rig.status()["backlog"][0]["bytes"].is_u64());
+        wait_until(|| rig.status()["backlog"][0]["bytes"].is_u64());
         unseen(&mut agent, || {
             rig.append("logs/app.log", lines("old", 50_000..50_010));
             rig.copy("logs/app.log", "logs/app.log.1");
@@ -210,7 +212,7 @@ fn a_deleted_file_is_finished_and_closed() {
     assert!(backlog["path"].as_str().unwrap().ends_with("logs/app.log"));
     assert_eq!(backlog["bytes"], text.len());
     rig.release();
-    wait_until("the file is closed", || !holds_a_deleted_log(&agent));
+    wait_until(|| !holds_a_deleted_log(&agent));
     rig.finish(agent, &["logs/*.log"], &(text + "\n"));
     assert_eq!((&rig.status()["files"], &rig.status()["abandoned_bytes"]), (&0.into(), &0.into()));
 }
@@ -219,8 +221,8 @@ fn a_deleted_file_is_finished_and_closed() {
 fn a_deleted_file_is_held_no_longer_than_asked() {
     let (mut rig, text) = (Rig::new(), lines("old", 0..100_000));
     let mut agent = delete_half_read(&mut rig, &text, &["--hold-deleted", "200ms"]);
-    wait_until("the file is closed", || !holds_a_deleted_log(&agent));
-    wait_until("the loss is counted", || rig.status()["abandoned_bytes"].as_u64() > Some(0));
+    wait_until(|| !holds_a_deleted_log(&agent));
+    wait_until(|| rig.status()["abandoned_bytes"].as_u64() > Some(0));
     rig.release();
     rig.wait_for_files(0);
     agent.terminate().success();

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use dp_uring::Code;
-use dp_uring::testing::{Action, Mode, TestServer};
+use dp_uring::testing::{Action, Mode, TestServer, wait_until};
 use serde_json::Value;
 
 use super::{assert_same, lines, status};
-use crate::harness::{Process, Scratch, wait_until};
+use crate::harness::{Process, Scratch};
 use crate::send::{noise, stored};
 
 fn spawn(dir: &Scratch, servers: &[&TestServer], args: &[&str]) -> Process {
@@ -63,7 +63,7 @@ fn a_refusal_holds_one_input_and_says_why() {
         let mut agent = spawn(&dir, &[&server], &args);
         agent.wait_for_stderr("stream \"bad\" is held");
         server.wait_until(|server| stored(server) == good);
-        wait_until("the status says why", || {
+        wait_until(|| {
             status(&dir)["held"][0]["reason"].as_str().is_some_and(|why| why.contains("operator"))
         });
         agent.terminate().success();

@@ -2,8 +2,9 @@
 
 use std::fs;
 
+use dp_uring::testing::wait_until;
+
 use super::{Rig, assert_same, json, lines};
-use crate::harness::wait_until;
 
 const APP: [&str; 1] = ["logs/app.log"];
 const POSITIONS: &str = "state/positions.json";
@@ -153,7 +154,7 @@ fn the_backlog_shows_in_the_metrics_and_the_status() {
     let url = said.split_whitespace().find(|word| word.ends_with("/metrics")).unwrap();
     let address = url.trim_start_matches("http://").trim_end_matches("/metrics");
     let metrics = || crate::wire::get(address, "/metrics", "").1;
-    wait_until("the backlog shows", || metrics().contains("dp_tail_backlog_bytes 6\n"));
+    wait_until(|| metrics().contains("dp_tail_backlog_bytes 6\n"));
     let text = metrics();
     let file = text.lines().find(|line| line.starts_with("dp_tail_file_backlog_bytes{")).unwrap();
     assert!(file.contains(r#"logs/a\"b.log""#) && file.ends_with("} 6"), "{file}");
@@ -161,5 +162,5 @@ fn the_backlog_shows_in_the_metrics_and_the_status() {
     rig.wait_for_files(1);
     assert!(rig.dir.run(&["status", "--state", "state"]).success().text().contains("b.log"));
     rig.release();
-    wait_until("the line counts", || metrics().contains("dp_tail_records_total 1\n"));
+    wait_until(|| metrics().contains("dp_tail_records_total 1\n"));
 }

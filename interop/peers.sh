@@ -28,9 +28,10 @@ fail() {
 install_tools() {
     local pair missing=()
     for pair in go:golang mvn:maven javac:default-jdk-headless ip:iproute2 unshare:util-linux curl:curl \
-        openssl:openssl shellcheck:shellcheck; do
+        openssl:openssl pkg-config:pkg-config shellcheck:shellcheck; do
         command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
     done
+    pkg-config --exists openssl 2>/dev/null || missing+=(libssl-dev)
     ((${#missing[@]})) || return 0
     if ((EUID > 0)) || ! command -v apt-get >/dev/null; then fail "install these (Debian's names): ${missing[*]}"; fi
     apt-get update -qq
@@ -183,12 +184,16 @@ java_command() { # PROFILE; sets JAVA
     JAVA=(java "${JVM[@]}" -Dfile.encoding=UTF-8 -Djava.net.preferIPv4Stack=true -cp "$(classpath "$1")")
 }
 
-# After `stop kafka` it comes back with its topics.
+# After `stop kafka` it comes back with its topics. A file `kafka.properties` adds to its settings, and
+# the user dp has the SCRAM password sesame.
 start_kafka() {
-    local settings=$INTEROP/java/kafka/server.properties
+    local settings=$SCRATCH/server.properties
+    cp "$INTEROP/java/kafka/server.properties" "$settings"
+    [[ ! -f $SCRATCH/kafka.properties ]] || cat "$SCRATCH/kafka.properties" >>"$settings"
     java_command kafka
     if [[ ! -d $SCRATCH/kafka/data ]]; then
-        start kafka "${JAVA[@]}" kafka.tools.StorageTool format --cluster-id interop-cluster-000001 --config "$settings"
+        start kafka "${JAVA[@]}" kafka.tools.StorageTool format --cluster-id interop-cluster-000001 --config "$settings" \
+            --add-scram 'SCRAM-SHA-512=[name=dp,password=sesame]'
         finish kafka
     fi
     start kafka "${JAVA[@]}" -Xmx512m kafka.Kafka "$settings"

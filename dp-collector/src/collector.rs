@@ -56,24 +56,19 @@ impl Collector {
             config: &config,
             log: &collector.log,
             metrics: &mut metrics,
-            listen: None,
-            http: None,
             web: &mut collector.web,
             parts: &mut collector.parts,
             admin: Router::new(),
         };
 
         // Whatever takes an `AckGate` or holds retention starts here, before a frame can arrive.
-        crate::forward::start(&mut cx)?;
+        let retries = crate::forward::start(&mut cx)?;
         crate::group::host::start(&mut cx)?;
 
-        let sink = LogSink(collector.log.clone());
+        let sink = LogSink { log: collector.log.clone(), retries };
         let server = collector.server.insert(Server::start(config.server.clone(), sink)?);
         collector.listen = server.local_addr();
-        cx.listen = Some(collector.listen);
-
-        crate::http::start(&mut cx)?;
-        collector.http = cx.http;
+        collector.http = crate::http::start(&mut cx, collector.listen)?;
         collector.admin = admin::start(cx, server)?;
         Ok(collector)
     }

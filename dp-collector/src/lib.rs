@@ -28,6 +28,8 @@ mod config;
 pub mod forward;
 pub mod group;
 pub mod http;
+#[cfg(feature = "kafka")]
+mod kafka;
 pub mod log;
 mod parts;
 mod sink;
@@ -35,3 +37,7 @@ mod web;
 
 pub use collector::Collector;
 pub use config::Config;
+
+fn unix_ms() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+}

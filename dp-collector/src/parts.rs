@@ -1,17 +1,15 @@
 //! What the parts of a collector are started with: forwarders, groups, and the two web ports.
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use axum::Router;
 use prometheus_client::registry::Registry;
-use tokio::sync::watch;
 
 use crate::Config;
 use crate::log::Log;
-use crate::web::{Port, Web};
+use crate::web::Web;
 
 /// Something that runs beside the log.
 pub(crate) trait Part: Send + Sync {
@@ -33,13 +31,9 @@ pub(crate) struct Context<'a> {
     pub(crate) log: &'a Log,
     /// Every name gets the prefix `dp_`.
     pub(crate) metrics: &'a mut Registry,
-    /// The DataProxy port's address, once it listens.
-    pub(crate) listen: Option<SocketAddr>,
-    /// The HTTP port's address, once it listens.
-    pub(super) http: Option<SocketAddr>,
-    pub(super) web: &'a mut Web,
-    pub(super) parts: &'a mut Vec<Arc<dyn Part>>,
-    pub(super) admin: Router,
+    pub(crate) web: &'a mut Web,
+    pub(crate) parts: &'a mut Vec<Arc<dyn Part>>,
+    pub(crate) admin: Router,
 }
 
 impl Context<'_> {
@@ -47,31 +41,8 @@ impl Context<'_> {
         self.parts.push(Arc::new(part));
     }
 
-    /// Turns true when the drain begins.
-    pub(crate) fn stopping(&self) -> watch::Receiver<bool> {
-        self.web.stopping()
-    }
-
     /// Serves these on the admin port, behind its token and TLS.
     pub(crate) fn admin_routes(&mut self, routes: Router) {
         self.admin = std::mem::take(&mut self.admin).merge(routes);
-    }
-
-    /// Opens the HTTP port, under the address lists and limits of the DataProxy port.
-    pub(crate) fn serve_http(
-        &mut self,
-        address: SocketAddr,
-        routes: Router,
-    ) -> io::Result<SocketAddr> {
-        let server = &self.config.server;
-        let port = Port {
-            name: "http",
-            address,
-            access: server.access.clone(),
-            tls: None,
-            connections: server.limits.connections,
-            patience: server.limits.frame_time,
-        };
-        Ok(*self.http.insert(self.web.serve(port, routes)?))
     }
 }

@@ -6,15 +6,19 @@ use std::task::Waker;
 use dp_proto::AckMode;
 use dp_uring::server::{Ack, Head, Incoming, Sink};
 
+use crate::forward::RetryCheck;
 use crate::log::{Log, Message, Reply};
 
 #[derive(Clone)]
-pub(crate) struct LogSink(pub(crate) Log);
+pub(crate) struct LogSink {
+    pub(crate) log: Log,
+    pub(crate) retries: Option<RetryCheck>,
+}
 
 impl Sink for LogSink {
     #[inline]
     fn has_room(&mut self, head: &Head<'_>, _: SocketAddr, waker: &Waker) -> bool {
-        self.0.has_room(head.hears_refusal, waker)
+        self.log.has_room(head.hears_refusal, waker)
     }
 
     #[inline]
@@ -36,10 +40,15 @@ impl Sink for LogSink {
             peer: batch.peer.ip(),
             origin: head.origin,
         };
-        self.0.append(&message, head.key, head.ack == AckMode::Sink, Reply::Connection(ack));
+        let sink_ack = head.ack == AckMode::Sink;
+        let reply = match (&self.retries, head.origin) {
+            (Some(retries), Some(origin)) if sink_ack => retries.reply(origin, ack),
+            _ => Reply::Connection(ack),
+        };
+        self.log.append(&message, head.key, sink_ack, reply);
     }
 
     fn end_turn(&mut self) {
-        self.0.flush();
+        self.log.flush();
     }
 }

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::extract::ConnectInfo;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use dp_uring::server::Access;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -68,7 +70,7 @@ impl Web {
     }
 
     /// Starts it on first use.
-    fn runtime(&mut self) -> io::Result<Handle> {
+    pub(crate) fn runtime(&mut self) -> io::Result<Handle> {
         let runtime = match self.runtime.take() {
             Some(runtime) => runtime,
             None => runtime::Builder::new_multi_thread()
@@ -80,6 +82,7 @@ impl Web {
         Ok(self.runtime.insert(runtime).handle().clone())
     }
 
+    /// Turns true when the drain begins.
     pub(crate) fn stopping(&self) -> watch::Receiver<bool> {
         self.stopping.subscribe()
     }
@@ -178,6 +181,16 @@ impl Site {
     async fn stopped(&self) {
         // An error means that the collector is gone, which is a stop too.
         let _ = self.stopping.clone().wait_for(|&stopping| stopping).await;
+    }
+}
+
+/// Keeps what touches the disk off the runtime's threads.
+pub(crate) async fn blocking<T: IntoResponse + Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Response {
+    match tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(error.into())) {
+        Ok(response) => response.into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     }
 }
 

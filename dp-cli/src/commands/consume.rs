@@ -109,7 +109,7 @@ impl KafkaArgs {
             // The message does not quote it, since it may be a password.
             let (key, value) = (setting.split_once('='))
                 .ok_or_else(|| exit::usage("each Kafka setting must be KEY=VALUE"))?;
-            kafka.settings.insert(key.trim().to_lowercase(), value.trim().to_owned());
+            kafka.options.insert(key.trim().to_lowercase(), value.trim().to_owned());
         }
         Ok(Some(Source::Kafka(kafka)))
     }

@@ -200,5 +200,5 @@ fn kafka_settings_are_checked_and_their_values_never_shown() {
     run(&["--topic", "t", "--kafka-option", "enable.auto.commit=true"]).failure(2, "the worker's");
     scratch.write("settings", "\u{feff}\r\n# comment\rSASL.Pasword = hunter2");
     let failed = run(&["--topic", "t", "--kafka-options-file", "settings"]);
-    assert!(!failed.failure(2, "the Kafka setting sasl.pasword").stderr.contains("hunter2"));
+    assert!(!failed.failure(2, "the Kafka option sasl.pasword").stderr.contains("hunter2"));
 }

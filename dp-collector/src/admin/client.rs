@@ -5,7 +5,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use dp_uring::ClientTls;
-use ureq::http::{Method, Request, Uri, header};
+use serde::de::DeserializeOwned;
+use ureq::http::uri::Authority;
+use ureq::http::{Method, Request, header};
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, TlsConfig};
 use ureq::{Agent, AsSendBody};
 
@@ -15,6 +17,7 @@ use crate::log::At;
 
 /// Above any reply that a collector gives.
 const MAX_REPLY: u64 = 512 << 20;
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Where an admin port is, and what it takes to get in.
 #[derive(Clone, Debug, Default)]
@@ -27,7 +30,21 @@ pub struct Endpoint {
     pub tls: Option<ClientTls>,
 }
 
+impl Endpoint {
+    /// Checks the address, and gives its host.
+    pub(crate) fn host(&self) -> io::Result<String> {
+        let authority = self.address.parse::<Authority>().ok();
+        authority
+            .filter(|authority| authority.port_u16().is_some() && !self.address.contains('@'))
+            .map(|authority| authority.host().trim_matches(['[', ']']).to_owned())
+            .ok_or_else(|| invalid("an admin address is HOST:PORT, such as 127.0.0.1:46803"))
+    }
+}
+
 /// A blocking client that keeps its connections open. Clones share them.
+///
+/// A refusal's kind is `PermissionDenied`, `InvalidInput` or `NotFound` when asking again would
+/// not help.
 #[derive(Clone, Debug)]
 pub struct Client {
     agent: Agent,
@@ -37,37 +54,49 @@ pub struct Client {
 
 impl Client {
     /// Reads the TLS files, if any. It connects at the first request.
-    pub fn new(Endpoint { address, token, tls }: &Endpoint) -> io::Result<Self> {
+    pub fn new(endpoint: &Endpoint) -> io::Result<Self> {
+        endpoint.host()?;
+        let Endpoint { address, token, tls } = endpoint;
         let base = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
-        let uri = base.parse::<Uri>().ok();
-        if address.contains(['/', '@']) || uri.and_then(|uri| uri.port_u16()).is_none() {
-            return Err(invalid("an admin address is HOST:PORT, such as 127.0.0.1:46803"));
-        }
         // No proxy and no redirect, so that the token goes only where it was sent.
         let mut config = Agent::config_builder().proxy(None).max_redirects(0);
         if let Some(tls) = tls {
             config = config.tls_config(load(tls)?);
         }
-        let config = config.max_idle_connections(256).max_idle_connections_per_host(256);
         let agent = config.http_status_as_error(false).build().into();
         Ok(Self { agent, base, token: token.clone() })
     }
 
     /// The collector's condition.
     pub fn status(&self) -> io::Result<Status> {
-        serde_json::from_slice(&self.get("/status", Duration::from_secs(30))?)
+        self.get_json("/status", TIMEOUT)
+    }
+
+    /// Its metrics, in the OpenMetrics text format.
+    pub fn metrics(&self) -> io::Result<String> {
+        String::from_utf8(self.ask(Method::GET, "/metrics", (), TIMEOUT)?).map_err(io::Error::other)
+    }
+
+    pub(crate) fn get_json<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        timeout: Duration,
+    ) -> io::Result<T> {
+        self.parse(&self.ask(Method::GET, path, (), timeout)?)
+    }
+
+    pub(crate) fn post_json<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &[u8],
+        timeout: Duration,
+    ) -> io::Result<T> {
+        self.parse(&self.ask(Method::POST, path, body, timeout)?)
+    }
+
+    fn parse<T: DeserializeOwned>(&self, reply: &[u8]) -> io::Result<T> {
+        serde_json::from_slice(reply)
             .map_err(|error| io::Error::other(format!("{} is no admin port: {error}", self.base)))
-    }
-
-    /// The body of the reply. A refusal's kind is `PermissionDenied`, `InvalidInput` or
-    /// `NotFound` when asking again would not help.
-    pub fn get(&self, path: &str, timeout: Duration) -> io::Result<Vec<u8>> {
-        self.ask(Method::GET, path, (), timeout)
-    }
-
-    /// As [`get`](Self::get), with a body.
-    pub fn post(&self, path: &str, body: &[u8], timeout: Duration) -> io::Result<Vec<u8>> {
-        self.ask(Method::POST, path, body, timeout)
     }
 
     fn ask(

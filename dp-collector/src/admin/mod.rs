@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::get;
 use axum::{Json, Router, middleware};
 use dp_uring::ServerTls;
@@ -26,10 +26,10 @@ use serde::Deserialize;
 pub use self::client::{Client, Endpoint};
 pub use self::guard::Token;
 use self::status::Observer;
-pub use self::status::{Lag, ReaderStatus, Status, StreamStatus};
+pub use self::status::{ReaderStatus, Status, StreamStatus};
 use crate::config::{invalid, loopback, value};
 use crate::parts::Context;
-use crate::web::{Port, Web};
+use crate::web::{Port, Web, blocking};
 
 const CONNECTIONS: usize = 4096;
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -156,14 +156,4 @@ async fn health(State(observer): State<Arc<Observer>>) -> Response {
 
 async fn status(State(observer): State<Arc<Observer>>) -> Response {
     blocking(move || observer.status().map(Json)).await
-}
-
-/// Keeps what touches the disk off the runtime's threads.
-async fn blocking<T: IntoResponse + Send + 'static>(
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> Response {
-    match tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(error.into())) {
-        Ok(response) => response.into_response(),
-        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
-    }
 }

@@ -69,11 +69,8 @@ pub struct StreamStatus {
     /// Records that the log holds, whenever they came.
     pub retained: u64,
     /// For each checkpoint that reads this stream, the records that it has still to pass.
-    pub lag: Lag,
+    pub lag: BTreeMap<String, u64>,
 }
-
-/// Records by the name of a checkpoint.
-pub type Lag = BTreeMap<String, u64>;
 
 /// A forwarder or consumer group, as far as its last checkpoint tells.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

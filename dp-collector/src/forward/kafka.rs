@@ -3,7 +3,6 @@
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use dp_proto::{Layout, inlong_msg, key};
 use foldhash::HashMap;
@@ -17,7 +16,7 @@ use super::pack::{self, Packer};
 use super::target::{Boxed, Job, Reports, Target};
 use super::topics;
 use super::window::Fault;
-use crate::config::invalid;
+use crate::kafka::unusable;
 use crate::log::Message;
 
 /// Our settings, each under all its names. The user's come first.
@@ -148,13 +147,12 @@ impl Link {
         if self.peer.0 != message.peer {
             self.peer = (message.peer, message.peer.to_string());
         }
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         let (mut received, mut sent) = (itoa::Buffer::new(), itoa::Buffer::new());
         let pairs = [
             ("version", wrapping),
             ("msgEnType", wrapping),
             (key::RECEIVED_TIME, received.format(message.received_ms)),
-            ("st", sent.format(now)),
+            ("st", sent.format(crate::unix_ms())),
             ("srcIp", &self.peer.1),
             (key::SERVER_IP, &self.own_address),
         ];
@@ -200,17 +198,6 @@ fn settings(config: &KafkaConfig) -> ClientConfig {
 
 fn connect(config: &KafkaConfig, reports: &Arc<Reports>) -> io::Result<ThreadedProducer<Listener>> {
     settings(config).create_with_context(Listener(reports.clone())).map_err(unusable)
-}
-
-fn unusable(error: KafkaError) -> io::Error {
-    let reason = match error {
-        // Its own text quotes the value, which may be a password.
-        KafkaError::ClientConfig(_, reason, ..) => reason,
-        error => error.to_string(),
-    };
-    let lacks_tls = !cfg!(feature = "kafka-tls") && reason.to_ascii_lowercase().contains("ssl");
-    let advice = if lacks_tls { "; build dp with --features kafka-tls" } else { "" };
-    invalid(format!("cannot use the Kafka options: {reason}{advice}"))
 }
 
 fn fault(error: &KafkaError, topic: &str) -> Fault {

@@ -4,9 +4,6 @@
 //! all before it is delivered too. What a target refuses for good is set aside in a second log, from
 //! which it can be replayed.
 
-// Some faults, and some parts of a target, are Kafka's alone.
-#![cfg_attr(not(feature = "kafka"), allow(dead_code))]
-
 mod aside;
 mod config;
 #[cfg_attr(not(feature = "kafka"), path = "no_kafka.rs")]
@@ -14,6 +11,7 @@ mod kafka;
 mod pack;
 mod progress;
 mod pump;
+mod refusals;
 mod relay;
 mod routes;
 mod source;
@@ -36,6 +34,7 @@ pub use self::aside::SetAside;
 pub use self::config::{KafkaConfig, KafkaFormat, RelayConfig};
 pub use self::pump::Replayed;
 use self::pump::{Command, Pump};
+pub(crate) use self::refusals::RetryCheck;
 use self::status::Status;
 use self::target::{Boxed, Reports};
 use crate::config::invalid;
@@ -97,7 +96,8 @@ struct Running {
 /// With the way to tell it by when to stop.
 type Thread = (oneshot::Sender<Instant>, JoinHandle<io::Result<()>>);
 
-pub(crate) fn start(cx: &mut Context<'_>) -> io::Result<()> {
+/// Starts the forwarders that are on. If there are any, SINK_ACK replies need the check.
+pub(crate) fn start(cx: &mut Context<'_>) -> io::Result<Option<RetryCheck>> {
     let (config, mut handles) = (cx.config, Vec::new());
     for forwarder in Forwarder::ALL {
         let reports = Arc::<Reports>::default();
@@ -123,8 +123,12 @@ pub(crate) fn start(cx: &mut Context<'_>) -> io::Result<()> {
         handles.push(running.handle.clone());
         cx.add(running);
     }
+    let forwarders: Arc<[_]> = handles.iter().map(|handle| handle.status.clone()).collect();
     cx.admin_routes(routes::routes(cx.log.clone(), handles));
-    Ok(())
+    if forwarders.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(RetryCheck { forwarders, runtime: cx.web.runtime()? }))
 }
 
 impl Running {

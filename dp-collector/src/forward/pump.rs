@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{self, Instant, MissedTickBehavior};
 
-use super::aside;
 use super::progress::Progress;
 use super::source::Source;
 use super::status::Status;
 use super::target::{Boxed, Job, Reports};
 use super::window::{Piece, Window};
+use super::{aside, refusals};
 use crate::log::{Entry, Item, Log};
 
 /// Between checkpoints, and so about how much is sent again after a crash.
@@ -57,6 +57,8 @@ struct Engine {
     aside: Option<Source>,
     /// The log of `aside`, also while that is lent out to be read.
     aside_log: Option<Log>,
+    /// How much of that log is in [`Status::refusals`].
+    indexed: u64,
     commands: mpsc::Receiver<Command>,
     received: VecDeque<Command>,
     pause: Duration,
@@ -84,6 +86,7 @@ impl Pump {
             window: Window::default(),
             aside: None,
             aside_log: None,
+            indexed: 0,
             commands,
             received: VecDeque::new(),
             pause: PAUSES.0,
@@ -184,6 +187,10 @@ impl Engine {
         self.status.delivered.inc_by(delivered);
         let moved = delivered > 0 || !self.window.refused().is_empty();
         self.set_aside(source).await?;
+        // Before the gate opens to a retry of what was set aside, in this run or an earlier one.
+        if let Some(log) = self.aside_log.as_ref().filter(|log| self.indexed < log.end()) {
+            self.indexed = self.status.index_refusals(log, self.indexed)?;
+        }
         source.advance(self.window.unfinished());
         if moved || self.window.unfinished().is_none() {
             self.moved = Instant::now();
@@ -260,12 +267,11 @@ impl Engine {
             let (pieces, records) =
                 aside::store(&log, self.window.refused(), &mut source.lookup).await?;
             for refused in &self.window.refused()[..pieces] {
-                // Neither code invites a retry, which would be taken for a repeat and acknowledged.
+                // Neither code invites a retry.
                 let code =
                     if refused.too_large { Code::LENGTH_MISMATCH } else { Code::UNSUPPORTED };
-                let text = format!("stored by the collector, and set aside: {}", refused.reason);
                 if let Some(gate) = &source.gate {
-                    gate.refuse(refused.piece.position, code, &text);
+                    gate.refuse(refused.piece.position, code, &refusals::explain(&refused.reason));
                 }
             }
             self.window.forget_refused(pieces);
@@ -285,6 +291,7 @@ impl Engine {
         }
         let aside = self.aside.insert(aside::open(live.dir(), self.name)?);
         self.status.set_waiting(aside.progress.position..aside.log.end());
+        self.indexed = aside.progress.position;
         Ok(self.aside_log.insert(aside.log.clone()).clone())
     }
 

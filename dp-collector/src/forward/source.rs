@@ -24,9 +24,7 @@ impl Source {
         let reader = log.reader(progress.position);
         let (is_aside, bytes) = (gate.is_none(), Vec::new());
         let lookup = Lookup { log: log.clone(), is_aside, reader: None, position: None, bytes };
-        let mut source = Self { log: log.clone(), reader, progress, gate, lookup };
-        source.advance(None);
-        Ok(source)
+        Ok(Self { log: log.clone(), reader, progress, gate, lookup })
     }
 
     /// Notes that all that has been read is finished, up to `unfinished`.

@@ -7,11 +7,14 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
+use super::refusals::Refusals;
+
 #[derive(Default)]
 pub(super) struct Status {
     pub(super) delivered: Counter,
     pub(super) set_aside: Counter,
     pub(super) lost_bytes: Counter,
+    pub(super) refusals: Mutex<Refusals>,
     stalled: Gauge,
     aside_bytes: Gauge,
     stall: Mutex<Option<String>>,

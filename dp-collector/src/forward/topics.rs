@@ -1,12 +1,11 @@
 //! Which topic a stream goes to.
 
-use std::collections::BTreeMap;
-
 const MAX_LEN: usize = 249;
 
 /// Looks for `group.stream`, then for `group`, as a stock DataProxy does, then takes `default`.
+#[cfg(any(feature = "kafka", test))]
 pub(super) fn topic(
-    topics: &BTreeMap<String, String>,
+    topics: &std::collections::BTreeMap<String, String>,
     default: &str,
     (group, stream): (&str, &str),
 ) -> Result<String, String> {

@@ -29,7 +29,7 @@ impl Groups {
 
     /// Every group, in order of name.
     pub fn list(&self) -> io::Result<Vec<Summary>> {
-        Ok(serde_json::from_slice(&self.0.get(PATH, TIMEOUT)?)?)
+        self.0.get_json(PATH, TIMEOUT)
     }
 
     /// One group, with its workers and channels.
@@ -53,7 +53,7 @@ impl Groups {
     }
 
     fn call<T: DeserializeOwned>(&self, call: &Call) -> io::Result<T> {
-        Ok(serde_json::from_slice(&self.0.post(PATH, &serde_json::to_vec(call)?, TIMEOUT)?)?)
+        self.0.post_json(PATH, &serde_json::to_vec(call)?, TIMEOUT)
     }
 }
 

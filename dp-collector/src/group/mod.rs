@@ -52,6 +52,7 @@ pub use self::worker::{
     Batch, BoxError, Channel, Checkpoints, Config, DeadLetter, Frame, Gap, OnGap, Place, Processor,
     Record, Source, Stopper, Worker,
 };
+use crate::config::invalid;
 
 /// The longest group name or worker tag, in bytes.
 const MAX_NAME: usize = 255;
@@ -61,11 +62,6 @@ fn check_name(what: &str, name: &str) -> io::Result<()> {
         return Ok(());
     }
     Err(invalid(format!("{what} must be 1 to {MAX_NAME} bytes long, with no control characters")))
-}
-
-/// A wrong parameter: the one kind of error that trying again does not cure.
-fn invalid(message: impl Into<String>) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidInput, message.into())
 }
 
 /// Gives the core's state machines their time.

@@ -12,6 +12,7 @@ use serde::Deserialize;
 pub use self::nodes::Node;
 use crate::config::{loopback, value};
 use crate::parts::Context;
+use crate::web::Port;
 
 /// The HTTP port's settings, and the `[http]` table of a file.
 #[derive(Clone, Debug, Deserialize)]
@@ -34,12 +35,23 @@ impl Default for Config {
     }
 }
 
-pub(crate) fn start(cx: &mut Context<'_>) -> io::Result<()> {
-    let (Some(address), Some(tcp)) = (cx.config.http.listen, cx.listen) else { return Ok(()) };
-    let forms = form::Reader::new(&cx.config.server.limits);
-    let (nodes, bound) = nodes::routes(cx.config, tcp, forms.clone());
+/// Opens the port, if it is on, and gives its address. `tcp` is that of the DataProxy port, whose
+/// address lists and limits it follows.
+pub(crate) fn start(cx: &mut Context<'_>, tcp: SocketAddr) -> io::Result<Option<SocketAddr>> {
+    let (config, limits) = (cx.config, &cx.config.server.limits);
+    let Some(address) = config.http.listen else { return Ok(None) };
+    let forms = form::Reader::new(limits);
+    let (nodes, bound) = nodes::routes(config, tcp, forms.clone());
     let routes = report::routes(cx, forms).merge(nodes);
-    let address = cx.serve_http(address, routes)?;
+    let port = Port {
+        name: "http",
+        address,
+        access: config.server.access.clone(),
+        tls: None,
+        connections: limits.connections,
+        patience: limits.frame_time,
+    };
+    let address = cx.web.serve(port, routes)?;
     bound.get_or_init(|| address);
-    Ok(())
+    Ok(Some(address))
 }

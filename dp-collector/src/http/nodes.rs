@@ -4,7 +4,6 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
-use std::time::SystemTime;
 
 use axum::extract::{Request, State};
 use axum::http::header;
@@ -83,7 +82,7 @@ pub(super) fn routes(
     forms: form::Reader,
 ) -> (Router, Arc<OnceLock<SocketAddr>>) {
     let (http, largest_frame) = (Arc::<OnceLock<_>>::default(), config.server.limits.frame);
-    let run = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u32 >> 1;
+    let run = crate::unix_ms() as u32 >> 1;
     let directory = Directory {
         config: config.http.clone(),
         forms,

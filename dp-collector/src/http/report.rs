@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use axum::Router;
 use axum::extract::{ConnectInfo, Request, State};
@@ -42,7 +41,7 @@ pub(super) fn routes(cx: &mut Context<'_>, forms: form::Reader) -> Router {
     let intake = Intake {
         log: cx.log.clone(),
         forms,
-        stopping: cx.stopping(),
+        stopping: cx.web.stopping(),
         is_guarded: server.require_signature || wants_certificates,
         records: Counter::default(),
         refused: Counter::default(),
@@ -127,7 +126,7 @@ impl Intake {
         for (name, value) in optional {
             attrs.extend(value.into_iter().flat_map(|value| ["&", name, "=", value]));
         }
-        let received_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        let received_ms = crate::unix_ms();
         let packed = compress(&body);
         let message = Message {
             group,

@@ -4,5 +4,7 @@ mod config;
 mod http;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[path = "../../../dp-uring/tests/support/pki.rs"]
+mod pki;
 mod relay;
 mod support;

@@ -5,10 +5,11 @@ use std::process::Command;
 use dp_collector::Collector;
 use dp_collector::forward::{Forwarder, Replayed};
 use dp_proto::{Attrs, Code};
-use dp_uring::Route;
-use dp_uring::testing::{Action, Mode, TestServer};
+use dp_uring::testing::{Action, Mode, TestServer, wait_until};
+use dp_uring::{AckMode, Batch, Cause, ClientTls, Position, Route, Sender, ServerTls};
 use tempfile::tempdir;
 
+use crate::pki::Authority;
 use crate::support::*;
 
 const DELIVERED: &str = "dp_relay_delivered_records_total";
@@ -147,7 +148,7 @@ fn a_forwarder_that_is_off_holds_the_log_until_it_is_forgotten() {
     );
     assert_eq!(collector.log().start(), first);
     assert!(admin(&collector).forget(Forwarder::Relay).unwrap());
-    wait_until("retention deletes", || collector.log().start() > first);
+    wait_until(|| collector.log().start() > first);
 }
 
 #[test]
@@ -193,4 +194,77 @@ fn a_stream_that_the_upstream_never_learns_of_is_set_aside() {
     upstream.on_frame(|_| Action::Ack);
     assert_eq!(admin(&gateway).replay(Forwarder::Relay).unwrap().delivered, 100);
     assert_eq!(arrived(&upstream), [&records[100..], &records[..100]].concat());
+}
+
+#[test]
+fn a_retry_of_a_frame_that_was_set_aside_is_refused_until_it_is_replayed() {
+    let (dir, upstream) = (tempdir().unwrap(), TestServer::start());
+    upstream.on_frame(|arrival| match &arrival.records[0][..] {
+        b"bad" => Action::Refuse(Code::BAD_RECORDS, "not this".into()),
+        _ => Action::Ack,
+    });
+    // With a position, each sending of a record is the same frame to the collector.
+    let confirm = |gateway: &Collector, record: &str| {
+        let sender = Sender::start(dp_uring::Config::to(gateway.local_addr())).unwrap();
+        let mut batch = Batch::from_iter([record]);
+        batch.position(Position { source: record.len() as u128, from: 0, to: 1, follows: false });
+        let producer = sender.producer(Route::new("g", record).ack(AckMode::Sink)).unwrap();
+        producer.send_batch(&batch).unwrap().wait()
+    };
+    let assert_set_aside = |outcome: dp_uring::Outcome| {
+        let cause = outcome.unwrap_err().cause;
+        let is_final = matches!(&cause, Cause::Refused(no) if no.code == Code::UNSUPPORTED);
+        assert!(is_final && cause.to_string().contains("not this"), "{cause}");
+    };
+
+    upstream.set_paused(true);
+    let first_run = gateway(&dir, upstream.address());
+    std::thread::scope(|scope| {
+        let both = [(); 2].map(|()| scope.spawn(|| confirm(&first_run, "bad")));
+        wait_until(|| metric(&first_run, "dp_frames_repeated_total") > 0);
+        upstream.set_paused(false);
+        both.into_iter().for_each(|sending| assert_set_aside(sending.join().unwrap()));
+    });
+    assert_set_aside(confirm(&first_run, "bad"));
+    for _ in 0..2 {
+        confirm(&first_run, "good").unwrap();
+    }
+    drop(first_run);
+
+    let gateway = gateway(&dir, upstream.address());
+    assert_set_aside(confirm(&gateway, "bad"));
+    assert_eq!(admin(&gateway).replay(Forwarder::Relay).unwrap().refused, 1);
+    assert_set_aside(confirm(&gateway, "bad"));
+    upstream.on_frame(|_| Action::Ack);
+    admin(&gateway).replay(Forwarder::Relay).unwrap();
+    confirm(&gateway, "bad").unwrap();
+    assert_eq!(arrived(&upstream), ["good", "bad"]);
+}
+
+#[test]
+fn over_tls_records_wait_until_each_side_trusts_the_other() {
+    let (near, far, records) = (tempdir().unwrap(), tempdir().unwrap(), numbered(0..3000));
+    let (authority, stranger) = (Authority::new(), Authority::new());
+    let upstream = start(&far, |config| {
+        let (identity, client_ca) = (authority.issue("central"), Some(authority.certificate()));
+        config.server.tls = Some(ServerTls { identity, client_ca });
+    });
+    let gateway = |trusted: &Authority, issuer: &Authority| {
+        start(&near, |config| {
+            let (server_name, identity) = (Some("central".into()), Some(issuer.issue("gateway")));
+            config.relay.to = vec![upstream.local_addr().to_string()];
+            config.relay.tls = Some(ClientTls { ca: trusted.certificate(), server_name, identity });
+        })
+    };
+    let mut parts = records.chunks(1000);
+    for (trusted, issuer) in [(&stranger, &authority), (&authority, &stranger)] {
+        let tries = || metric(&upstream, "dp_connections_accepted_total");
+        let (before, gateway) = (tries(), gateway(trusted, issuer));
+        send(&gateway, "s", parts.next().unwrap());
+        wait_until(|| tries() >= before + 2);
+        assert_eq!([DELIVERED, SET_ASIDE].map(|name| metric(&gateway, name)), [0, 0]);
+    }
+    assert_eq!(stored(&far), []);
+    send_confirmed(&gateway(&authority, &authority), parts.next().unwrap()).unwrap();
+    assert_eq!(texts(&far), records);
 }

@@ -1,24 +1,16 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use dp_collector::admin::{Client, Endpoint};
 use dp_collector::log::{Item, Reader};
 use dp_collector::{Collector, Config};
 use dp_proto::{Attrs, BinaryFrame, Ext};
+use dp_uring::testing::wait_until;
 use dp_uring::{AckMode, Batch, Outcome, Route, Sender};
 
 pub(crate) const DEADLINE: Duration = Duration::from_secs(90);
-
-#[track_caller]
-pub(crate) fn wait_until(what: &str, mut ready: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !ready() {
-        assert!(start.elapsed() < DEADLINE, "timed out waiting until {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
 
 /// A collector with every port open.
 pub(crate) fn start(dir: impl AsRef<Path>, configure: impl FnOnce(&mut Config)) -> Collector {
@@ -35,13 +27,13 @@ pub(crate) fn admin(collector: &Collector) -> Client {
 }
 
 pub(crate) fn metric(collector: &Collector, name: &str) -> u64 {
-    let text = String::from_utf8(admin(collector).get("/metrics", DEADLINE).unwrap()).unwrap();
+    let text = admin(collector).metrics().unwrap();
     text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).expect(name)
 }
 
 #[track_caller]
 pub(crate) fn wait_for(collector: &Collector, name: &str, value: u64) {
-    wait_until(&format!("{name} is {value}"), || metric(collector, name) >= value);
+    wait_until(|| metric(collector, name) >= value);
     assert_eq!(metric(collector, name), value, "{name}");
 }
 

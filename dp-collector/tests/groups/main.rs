@@ -8,24 +8,16 @@ mod worker;
 
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use dp_collector::Collector;
 use dp_collector::admin::Endpoint;
 use dp_collector::group::{Batch, Config, GroupInfo, Groups, Source, Worker};
 use dp_collector::log::Message;
+use dp_uring::testing::wait_until;
 use tempfile::TempDir;
 
 const DEADLINE: Duration = Duration::from_secs(90);
-
-#[track_caller]
-fn wait_until(what: &str, mut ready: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !ready() {
-        assert!(start.elapsed() < DEADLINE, "timed out waiting until {what}");
-        std::thread::sleep(Duration::from_millis(5));
-    }
-}
 
 /// A collector with an admin port. Its one group is called `n`.
 struct Rig {

@@ -113,7 +113,7 @@ fn the_token_and_tls_of_the_admin_port_guard_groups_too() {
     ] {
         (rig.endpoint.tls, rig.endpoint.token) = (tls, Some(token.parse().unwrap()));
         let (worker, texts) = listener(rig.config());
-        wait_until("it halts", || worker.status() == Status::Halted);
+        wait_until(|| worker.status() == Status::Halted);
         assert_eq!((worker.wait().unwrap_err().kind(), texts.iter().count()), (kind, 0));
     }
     rig.endpoint.token = Some("sesame".parse().unwrap());

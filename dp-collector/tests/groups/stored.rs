@@ -65,5 +65,5 @@ fn retention_waits_for_the_slowest_group_and_not_for_one_that_is_finished_or_del
     let (worker, texts) = listener(rig.config());
     worker.wait().unwrap();
     assert_eq!(Vec::from_iter(texts), [big]);
-    wait_until("even what came after the history is deleted", || log.start() > history);
+    wait_until(|| log.start() > history);
 }

@@ -64,7 +64,7 @@ fn a_signal_runs_the_hook_and_frees_the_channels() {
     assert_eq!(next(&entries), "one");
     let running = std::thread::spawn(|| worker.run());
     // The thread that listens has a name, and starts once the handlers are in place.
-    wait_until("it listens", || {
+    wait_until(|| {
         let mut tasks = std::fs::read_dir("/proc/self/task").unwrap().flatten();
         tasks.any(|it| std::fs::read(it.path().join("comm")).is_ok_and(|it| it == b"dp-signals\n"))
     });
@@ -159,12 +159,12 @@ fn a_gap_holds_its_channel_alone_until_the_group_is_moved() {
     rig.groups().create("n", Kind::Live, &[]).unwrap();
     rig.put("s", [b'x'; 3000]);
     rig.put("s", "after");
-    wait_until("it is deleted", || rig.show().channels[0].lost == 1);
+    wait_until(|| rig.show().channels[0].lost == 1);
     let (_worker, entries, _) = diarist(rig.config());
     assert_eq!(next(&entries), "gap 0..1");
     rig.put("t", "other");
     assert_eq!(next(&entries), "other");
-    wait_until("that is stored", || rig.checkpoints() == [0, 1]);
+    wait_until(|| rig.checkpoints() == [0, 1]);
     let mut seek = Seek::all(Target::Start);
     seek.streams.stream = Some("s".into());
     rig.groups().seek("n", &seek).unwrap();
@@ -209,12 +209,12 @@ fn new_partitions_and_streams_are_shared_out_and_keep_each_key_in_order() {
             Ok(())
         })
     });
-    wait_until("both have joined", || rig.groups().show("n").is_ok_and(|it| it.workers.len() == 2));
+    wait_until(|| rig.groups().show("n").is_ok_and(|it| it.workers.len() == 2));
     for (round, key) in (0..3).flat_map(|round| (0..40).map(move |key| (round, key))) {
         let (stream, record) = (["s", "t"][key % 2], format!("{key} {round}"));
         rig.put_keyed(stream, Some(&key.to_string()), record.as_bytes());
     }
-    wait_until("all is read", || seen.lock().unwrap().len() == 120);
+    wait_until(|| seen.lock().unwrap().len() == 120);
     assert_eq!(rig.show().channels.len(), 8);
     drop(workers);
     let seen = seen.lock().unwrap();
@@ -233,11 +233,11 @@ fn a_worker_whose_lease_ran_out_during_a_restart_starts_again_by_itself() {
     let (worker, texts) = listener(config);
     rig.put("s", "before");
     assert_eq!(next(&texts), "before");
-    wait_until("it is stored", || rig.checkpoints() == [1]);
+    wait_until(|| rig.checkpoints() == [1]);
 
     let (address, Rig { collector, dir, .. }) = (rig.collector.admin_addr(), rig);
     collector.shutdown().unwrap();
-    wait_until("the lease has run out", || worker.status() == Status::Ended);
+    wait_until(|| worker.status() == Status::Ended);
     let rig = Rig::with(dir, |config| config.admin.listen = address);
     rig.put("s", "after");
     assert_eq!((next(&texts).as_str(), worker.status()), ("after", Status::Started));

@@ -11,8 +11,9 @@ use foldhash::HashSet;
 use tokio::sync::mpsc;
 
 use super::saved::{self, Saved, SavedChannel, SavedWorker};
+use crate::config::invalid;
 use crate::group::wire::{Answer, Join};
-use crate::group::{ChannelInfo, GroupInfo, Summary, WorkerInfo, invalid};
+use crate::group::{ChannelInfo, GroupInfo, Summary, WorkerInfo};
 use crate::log::{self, Channel, Checkpoint, Filter, Hold, Log};
 
 const MAX_WORKERS: usize = 1024;

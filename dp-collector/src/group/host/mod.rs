@@ -25,7 +25,8 @@ use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use self::registry::{Command, Registry};
 use super::manage::{self, Call};
 use super::wire::{self, FEED_PATH, MEMBER_PATH, PROTOCOL};
-use super::{GroupInfo, Seek, Target, invalid};
+use super::{GroupInfo, Seek, Target};
+use crate::config::invalid;
 use crate::log::{Channel, Log};
 use crate::parts::{Context, Part};
 
@@ -47,7 +48,7 @@ pub(crate) fn start(cx: &mut Context<'_>) -> io::Result<()> {
     cx.add(Coordinating { commands: commands.clone(), thread });
 
     let room = Arc::new(Semaphore::new(MAX_CONNECTIONS.min(crate::web::descriptor_share())));
-    let host = Host { log: cx.log.clone(), commands, room, stopping: cx.stopping() };
+    let host = Host { log: cx.log.clone(), commands, room, stopping: cx.web.stopping() };
     let routes = Router::new()
         .route(manage::PATH, get(list).post(call))
         .route(MEMBER_PATH, get(upgrade))

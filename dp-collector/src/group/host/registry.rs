@@ -11,8 +11,9 @@ use tokio::sync::oneshot;
 
 use super::group::{Group, Link, stored};
 use super::saved::PREFIX;
+use crate::config::invalid;
 use crate::group::wire::{Answer, Ask, HEARTBEAT_TIMEOUTS, Join};
-use crate::group::{Clock, GroupInfo, Summary, check_name, invalid};
+use crate::group::{Clock, GroupInfo, Summary, check_name};
 use crate::log::{Channel, Filter, Log};
 
 const MAX_GROUPS: usize = 1000;
@@ -102,19 +103,19 @@ impl Registry {
         } else if streams.len() > MAX_STREAMS {
             return Err(invalid(format!("a group can name at most {MAX_STREAMS} streams")));
         }
+        let save_new = || {
+            let mut group = Group::new(name, kind, streams, &self.log.channels()?)?;
+            group.save(&self.log).map(|()| group)
+        };
         // Retention may delete what was listed until the hold is saved. After that, only the hard
         // cap can, so a second look is the last.
-        let mut group = None;
-        let mut saved_at = None;
-        for _ in 0..2 {
-            let start = self.log.start();
-            if saved_at.replace(start) != Some(start) {
-                let new = Group::new(name, kind, streams, &self.log.channels()?)?;
-                group.insert(new).save(&self.log)?;
-            }
+        let start = self.log.start();
+        let mut group = save_new()?;
+        if self.log.start() != start {
+            group = save_new()?;
         }
         tracing::info!("created the group {name:?}");
-        self.groups.extend(group.map(|group| (name.to_owned(), group)));
+        self.groups.insert(name.to_owned(), group);
         Ok(())
     }
 

@@ -10,8 +10,9 @@ use dp_core::group::Kind;
 
 use super::{Batch, BoxError};
 use crate::admin::Endpoint;
+use crate::config::invalid;
+use crate::group::check_name;
 use crate::group::wire::HEARTBEAT_TIMEOUTS;
-use crate::group::{check_name, invalid};
 use crate::log::Filter;
 
 /// What a [`Worker`](super::Worker) reads, and how.
@@ -76,7 +77,7 @@ impl Config {
         }
     }
 
-    pub(super) fn validate(&self) -> io::Result<()> {
+    pub(super) fn check(&self) -> io::Result<()> {
         check_name("a group's name", &self.name)?;
         check_name("a worker's tag", &self.tag)?;
         let wrong = if !HEARTBEAT_TIMEOUTS.contains(&millis(self.heartbeat_timeout)) {

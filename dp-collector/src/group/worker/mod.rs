@@ -55,7 +55,7 @@ impl Worker {
         F: Fn(&Channel) -> Result<P, BoxError> + Send + Sync + 'static,
         P: Processor,
     {
-        config.validate()?;
+        config.check()?;
         let boxed = move |channel: &Channel| Ok(Box::new(factory(channel)?) as Box<dyn Processor>);
         let shared = Arc::new(Shared::new(config, Box::new(boxed)));
         let thread = match &shared.config.source {

@@ -11,7 +11,7 @@ use dp_core::group::CloseReason;
 use tokio::sync::{mpsc, watch};
 
 use super::Batch;
-use crate::group::invalid;
+use crate::config::invalid;
 use crate::log;
 
 /// Any error that a callback may return.

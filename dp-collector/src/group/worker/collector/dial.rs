@@ -11,7 +11,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 
 use crate::admin::Endpoint;
-use crate::group::invalid;
+use crate::config::invalid;
 use crate::group::wire::{self, PROTOCOL};
 
 const MAX_RESPONSE_HEAD: u64 = 16 << 10;
@@ -29,16 +29,10 @@ pub(super) struct Dialler {
 
 impl Dialler {
     pub(super) fn new(endpoint: &Endpoint, timeout: Duration) -> io::Result<Self> {
-        let address = &endpoint.address;
-        let authority = address.parse::<axum::http::uri::Authority>().ok();
-        let Some(authority) =
-            authority.filter(|it| it.port_u16().is_some() && !address.contains('@'))
-        else {
-            return Err(invalid("the collector's admin address must be HOST:PORT"));
-        };
+        let host = endpoint.host()?;
         let tls = match &endpoint.tls {
             Some(tls) => {
-                let host = tls.server_name.as_deref().unwrap_or(authority.host());
+                let host = tls.server_name.as_deref().unwrap_or(&host);
                 let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())
                     .map_err(|_| invalid(format!("TLS cannot verify the name {host:?}")))?;
                 Some((Arc::new(tls.load()?).into(), name))

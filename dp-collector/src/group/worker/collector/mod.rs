@@ -21,8 +21,9 @@ use super::processor::Event;
 use super::shared::{Busy, Lease};
 use super::{Channel, Place, Shared, pipeline};
 use crate::admin::Endpoint;
+use crate::config::invalid;
+use crate::group::Clock;
 use crate::group::wire::{self, Answer, Ask, FEED_PATH, Join, MEMBER_PATH};
-use crate::group::{Clock, invalid};
 use crate::log;
 
 const RECONNECT: Backoff = Backoff { first: 25, cap: 1_000 };

@@ -13,8 +13,8 @@ use rdkafka::{ClientContext, Offset, TopicPartitionList};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::Kafka;
-use crate::group::invalid;
 use crate::group::worker::Shared;
+use crate::kafka::unusable;
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(3);
 /// How soon the thread that serves the group's events notices that it is to stop.
@@ -44,15 +44,6 @@ impl Client {
         news: UnboundedSender<News>,
     ) -> io::Result<Self> {
         let listener = Listener { shared: shared.clone(), news, leaving: false.into() };
-        let unusable = |error| {
-            invalid(match error {
-                // The error's own text quotes the value, which may be a password.
-                KafkaError::ClientConfig(_, why, key, _) => {
-                    format!("the Kafka setting {key}: {why}")
-                }
-                error => format!("cannot use the Kafka settings: {error}"),
-            })
-        };
         let settings = kafka.client_config(&shared.config)?;
         let consumer: BaseConsumer<_> = settings.create_with_context(listener).map_err(unusable)?;
         let topics: Vec<_> = kafka.topics.iter().map(String::as_str).collect();

@@ -24,7 +24,7 @@ pub use self::settings::Kafka;
 use super::processor::Event;
 use super::shared::Lease;
 use super::{Channel, Place, Shared, pipeline};
-use crate::group::invalid;
+use crate::config::invalid;
 
 /// The wait before a query or a commit is tried again.
 const PAUSE: Duration = Duration::from_millis(250);

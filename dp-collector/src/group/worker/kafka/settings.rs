@@ -6,8 +6,9 @@ use std::io;
 
 use rdkafka::ClientConfig;
 
+use crate::config::invalid;
+use crate::group::Config;
 use crate::group::worker::config::millis;
-use crate::group::{Config, invalid};
 
 /// Another value for any of these would lose records or hide a gap.
 const FIXED: [(&str, &str); 4] = [
@@ -26,14 +27,14 @@ pub struct Kafka {
     /// Names, or regular expressions that start with `^`.
     pub topics: Vec<String>,
     /// librdkafka's own settings, such as those for TLS and SASL.
-    pub settings: BTreeMap<String, String>,
+    pub options: BTreeMap<String, String>,
 }
 
 impl Kafka {
-    /// These topics, with no further settings.
+    /// These topics, with no options.
     pub fn new(brokers: impl Into<String>, topics: impl IntoIterator<Item: Into<String>>) -> Self {
         let topics = topics.into_iter().map(Into::into).collect();
-        Self { brokers: brokers.into(), topics, settings: BTreeMap::new() }
+        Self { brokers: brokers.into(), topics, options: BTreeMap::new() }
     }
 
     pub(super) fn client_config(&self, config: &Config) -> io::Result<ClientConfig> {
@@ -53,7 +54,7 @@ impl Kafka {
             .set("fetch.wait.max.ms", "100")
             .set("topic.metadata.refresh.interval.ms", "5000");
         // Under the newer protocol these are the broker's to set.
-        if self.settings.get("group.protocol").is_none_or(|protocol| protocol == "classic") {
+        if self.options.get("group.protocol").is_none_or(|protocol| protocol == "classic") {
             let timeout = millis(config.heartbeat_timeout);
             client
                 .set("partition.assignment.strategy", "cooperative-sticky")
@@ -61,11 +62,11 @@ impl Kafka {
                 .set("max.poll.interval.ms", timeout.max(300_000).to_string())
                 .set("heartbeat.interval.ms", millis(config.beat_interval()).to_string());
         }
-        client.extend(self.settings.clone());
+        client.extend(self.options.clone());
         let own = [("bootstrap.servers", &*self.brokers), ("group.id", &*config.name)];
         for (key, value) in FIXED.into_iter().chain(own) {
-            if self.settings.get(key).is_some_and(|set| set != value) {
-                return Err(invalid(format!("the Kafka setting {key} is the worker's to choose")));
+            if self.options.get(key).is_some_and(|set| set != value) {
+                return Err(invalid(format!("the Kafka option {key} is the worker's to choose")));
             }
             client.set(key, value);
         }
@@ -73,13 +74,13 @@ impl Kafka {
     }
 }
 
-/// Shows no setting's value, since some are passwords.
+/// Shows no option's value, since some are passwords.
 impl fmt::Debug for Kafka {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Kafka")
             .field("brokers", &self.brokers)
             .field("topics", &self.topics)
-            .field("settings", &self.settings.keys())
+            .field("options", &self.options.keys())
             .finish()
     }
 }

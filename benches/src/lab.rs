@@ -25,7 +25,12 @@ impl Lab {
 
     /// The `dp` that was built with this program.
     pub(crate) fn dp(&self) -> Command {
-        Command::new(self.program.with_file_name("dp"))
+        self.program("dp")
+    }
+
+    /// A program that was built with this one.
+    pub(crate) fn program(&self, name: &str) -> Command {
+        Command::new(self.program.with_file_name(name))
     }
 
     /// One of [`crate::cases::ROLES`], in a process of its own.

@@ -9,9 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use dp_benches::corpus::{Generator, Kind};
+use dp_benches::cost::own_cpu;
 use dp_proto::{Attrs, BinaryFrame, Flags, Reply};
-
-use crate::process::own_cpu;
 
 /// Plain bytes in one lap: more than a core's caches hold, or its branch predictor learns.
 const LAP: usize = 8 << 20;

@@ -29,7 +29,9 @@ fn main() -> Result<()> {
     let (lab, mut failed) = (lab::Lab::new()?, Vec::new());
     for (name, run) in CASES {
         if args.is_empty() && *name != "soak" || args.iter().any(|arg| arg == name) {
-            println!("\n## {name}");
+            if !peers::is_inside() {
+                println!("\n## {name}");
+            }
             if let Err(error) = run(&lab) {
                 println!("FAILED: {error:#}");
                 failed.push(*name);

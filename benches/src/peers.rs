@@ -15,6 +15,11 @@ use crate::process::Process;
 /// Set inside the namespace, to why InLong's Java code is missing, or to nothing.
 const INSIDE: &str = "DP_MEASURE_INLONG_MISSING";
 
+/// Whether this is the second run of a case, in the namespace.
+pub(crate) fn is_inside() -> bool {
+    env::var_os(INSIDE).is_some()
+}
+
 /// Starts and stops peers.
 pub(crate) struct Peers {
     session: Option<Process>,

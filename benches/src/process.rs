@@ -2,12 +2,12 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
+use dp_benches::cost::{cpu_of, peak_rss_of};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
-use nix::time::ClockId;
 use nix::unistd::Pid;
 
 /// No measured program takes longer to end.
@@ -33,12 +33,10 @@ impl Process {
         Ok(Self { output: child.stdout.take().map(BufReader::new), child })
     }
 
-    /// CPU seconds so far, of every thread. The kernel's io_uring workers are threads too.
     pub(crate) fn cpu(&self) -> Result<f64> {
         cpu_of(self.pid())
     }
 
-    /// The most bytes that have been resident.
     pub(crate) fn peak_rss(&self) -> Result<u64> {
         peak_rss_of(self.pid())
     }
@@ -84,28 +82,4 @@ impl Drop for Process {
         _ = self.child.kill();
         _ = self.child.wait();
     }
-}
-
-pub(crate) fn cpu_of(pid: Pid) -> Result<f64> {
-    seconds(ClockId::pid_cpu_clock_id(pid)?)
-}
-
-pub(crate) fn peak_rss_of(pid: Pid) -> Result<u64> {
-    memory_of(pid, "VmHWM")
-}
-
-/// A size in the kernel's status of a process, in bytes.
-pub(crate) fn memory_of(pid: Pid, field: &str) -> Result<u64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-    Ok(line.context("it has ended")?.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
-}
-
-/// CPU seconds of this process so far.
-pub(crate) fn own_cpu() -> Result<f64> {
-    seconds(ClockId::CLOCK_PROCESS_CPUTIME_ID)
-}
-
-fn seconds(clock: ClockId) -> Result<f64> {
-    Ok(Duration::from(clock.now()?).as_secs_f64())
 }

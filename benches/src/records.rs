@@ -5,8 +5,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use dp_benches::corpus::Generator;
-
-use crate::process::own_cpu;
+use dp_benches::cost::own_cpu;
 
 /// More than a core's caches hold.
 const BYTES: usize = 8 << 20;

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use dp_benches::corpus::{Generator, Kind};
+use dp_benches::cost::own_cpu;
 use dp_proto::{Attrs, BinaryFrame, Ext, Layout, RecordWriter, next_frame};
 use dp_uring::{Config, Io, Route, Sender};
 
 use crate::lab::Lab;
-use crate::process::own_cpu;
 
 pub(super) const TRIPS: usize = 10_000;
 

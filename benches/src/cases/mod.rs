@@ -64,7 +64,6 @@ pub(crate) const CASES: &[(&str, Case)] = &[
 #[rustfmt::skip]
 pub(crate) const ROLES: &[(&str, Role)] = &[
     ("ack-server", ack_server::serve),
-    ("sdk", peers::sdk),
     ("bare-loop", files::bare_loop),
     ("delay", delay::relay),
     ("receiver", server::receive),

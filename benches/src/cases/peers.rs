@@ -3,10 +3,11 @@
 use std::net::SocketAddr;
 use std::process::Stdio;
 use std::time::Duration;
-use std::{fs, io, thread};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use dp_benches::corpus::Kind;
+use dp_benches::cost::{cpu_of, peak_rss_of};
 use dp_uring::{Config, Route, Sender};
 use nix::unistd::Pid;
 
@@ -15,7 +16,6 @@ use crate::collector::Collector;
 use crate::lab::Lab;
 use crate::load::Load;
 use crate::peers::{Peers, Sdk};
-use crate::process::{cpu_of, own_cpu, peak_rss_of};
 
 const DATAPROXY: &str = "127.0.0.1:46801";
 const BROKERS: &str = "127.0.0.1:9092";
@@ -35,7 +35,7 @@ fn compare_senders(lab: &Lab, name: &str, kind: Kind) -> Result<()> {
     let Some(mut peers) = Peers::enter(lab, name)? else { return Ok(()) };
     let (mut server, corpus) = (lab.ack_server()?, peers.corpus(kind)?);
     peers.call(&format!("start_manager -node-port {}", server.address.port()))?;
-    let ours = Sdk::start(lab.role("sdk").arg(server.address.to_string()).arg(&corpus))?;
+    let ours = Sdk::start(lab.program("measure-sdk").arg(server.address.to_string()).arg(&corpus))?;
     let mut sides = vec![
         ("dp, one record a call", ours, 4_000_000),
         ("Go SDK, tuned", Sdk::go("load", &corpus)?, 1_000_000),
@@ -52,22 +52,6 @@ fn compare_senders(lab: &Lab, name: &str, kind: Kind) -> Result<()> {
     })?;
     let title = format!("Sending 150-byte {kind:?}, compressed and acknowledged");
     tables(lab, &names, &figures, [(&title, "CPU ns a record"), ("Peak RSS", "MiB")]);
-    Ok(())
-}
-
-/// Our sender, behaving as the programs in `interop/` do.
-pub(super) fn sdk(args: &[String]) -> Result<()> {
-    let [address, file] = args else { anyhow::bail!("expected an address and a file") };
-    let (text, sender) = (fs::read(file)?, Sender::start(Config::to(address))?);
-    let lines: Vec<_> = text.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()).collect();
-    let producer = sender.producer(Route::new("default", "default"))?;
-    for count in io::stdin().lines() {
-        let start = own_cpu()?;
-        lines.iter().cycle().take(count?.parse()?).try_for_each(|line| producer.send(line))?;
-        sender.flush()?;
-        let (cpu, rss) = (own_cpu()? - start, peak_rss_of(Pid::this())?);
-        println!("{}", serde_json::json!({ "cpu_seconds": cpu, "peak_rss_bytes": rss }));
-    }
     Ok(())
 }
 

@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use dp_benches::corpus::{Generator, Kind};
+use dp_benches::cost::own_cpu;
 use dp_uring::{Batch, ClientTls, Config, Encryption, Format, Io, PublicKey, Route, Sender};
 
 use crate::ack_server::AckServer;
 use crate::lab::Lab;
-use crate::process::own_cpu;
 use crate::records::Records;
 use crate::{delay, keys};
 

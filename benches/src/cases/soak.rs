@@ -16,10 +16,11 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 use dp_benches::corpus::{Generator, Kind};
+use dp_benches::cost::memory_of;
 
 use crate::collector::{self, Ports};
 use crate::lab::Lab;
-use crate::process::{Process, memory_of};
+use crate::process::Process;
 
 const TICK: Duration = Duration::from_millis(100);
 /// For each of the two sources.

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use dp_benches::corpus::{Generator, Kind};
+use dp_benches::cost::own_cpu;
 use dp_collector::admin::Endpoint;
 use dp_collector::group::{self, ChannelState, Groups, Kafka, Source, Worker};
 use dp_uring::{Batch, Config, Route, Sender};
@@ -17,7 +18,7 @@ use nix::sys::signal::{Signal, kill};
 
 use crate::collector::Collector;
 use crate::lab::Lab;
-use crate::process::{Process, own_cpu};
+use crate::process::Process;
 use crate::records::Records;
 
 pub(super) const UNIT: &str = "million records a CPU-second, both sides together";

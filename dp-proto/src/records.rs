@@ -131,6 +131,12 @@ impl RecordWriter {
         Self { layout, len }
     }
 
+    /// How it holds its records.
+    #[inline]
+    pub const fn layout(&self) -> Layout {
+        self.layout
+    }
+
     /// The size of the body.
     #[inline]
     pub const fn len(&self) -> usize {

@@ -52,15 +52,20 @@ pub(super) struct Guard<'a, T> {
 impl<T> Biased<T> {
     #[inline(always)]
     pub(super) fn lock(&self) -> Guard<'_, T> {
+        self.lock_if_favoured().unwrap_or_else(|| self.lock_as_any())
+    }
+
+    #[inline(always)]
+    pub(super) fn lock_if_favoured(&self) -> Option<Guard<'_, T>> {
         if self.owner.load(Relaxed) == this_thread() && !self.inside.load(Relaxed) {
             self.inside.store(true, Relaxed);
             compiler_fence(SeqCst);
             if self.favoured.load(Acquire) {
-                return Guard { lock: self, held: None };
+                return Some(Guard { lock: self, held: None });
             }
             self.inside.store(false, Release);
         }
-        self.lock_as_any()
+        None
     }
 
     pub(super) fn try_lock(&self) -> Option<Guard<'_, T>> {

@@ -44,7 +44,23 @@ pub(super) struct Plan {
 }
 
 impl State {
-    /// The whole of sending, for all but one record a batch. `None` calls for [`Self::reopen`].
+    /// [`Self::push`] for the usual layout and a record that does not end its batch, which compiles
+    /// to little more than the copy. Gives `false`, and changes nothing, for any other.
+    #[inline(always)]
+    pub(super) fn push_usual(&mut self, record: &[u8]) -> bool {
+        let Some(Open { filling, limits, lease, .. }) = &mut self.open else { return false };
+        let mut next = *filling;
+        let done = next.body().layout() == Layout::Prefixed
+            && next.push(lease.body_room(), record).is_ok()
+            && !next.is_full(limits);
+        if done {
+            *filling = next;
+        }
+        done
+    }
+
+    /// Appends a record to the open batch, and seals that if it is full. `None` calls for
+    /// [`Self::reopen`].
     #[inline(always)]
     pub(super) fn push(
         &mut self,

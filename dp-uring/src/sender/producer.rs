@@ -85,7 +85,7 @@ impl Producer {
     /// `close` says so.
     #[inline]
     pub fn send(&self, record: &[u8]) -> Result<(), SendError> {
-        self.append(record, false, None).map(drop)
+        self.send_within(record, None)
     }
 
     /// Like [`send`](Self::send), but fails with [`SendError::Full`] instead of blocking.
@@ -97,7 +97,7 @@ impl Producer {
     /// Like [`send`](Self::send), but blocks for at most `timeout`.
     #[inline]
     pub fn send_timeout(&self, record: &[u8], timeout: Duration) -> Result<(), SendError> {
-        self.append(record, false, Some(timeout)).map(drop)
+        self.send_within(record, Some(timeout))
     }
 
     /// Like [`send`](Self::send) for each record, taking the producer's lock only once, so the
@@ -110,9 +110,10 @@ impl Producer {
         let mut records = records.into_iter();
         loop {
             let stuck = match self.0.lock_if_first()? {
-                Some(mut state) => {
-                    records.find(|record| state.push(&self.0, record.as_ref(), false).is_none())
-                }
+                Some(mut state) => records.find(|record| {
+                    let record = record.as_ref();
+                    !state.push_usual(record) && state.push(&self.0, record, false).is_none()
+                }),
                 None => records.next(),
             };
             let Some(record) = stuck else { return Ok(()) };
@@ -192,6 +193,17 @@ impl Producer {
     }
 
     #[inline(always)]
+    fn send_within(&self, record: &[u8], timeout: Option<Duration>) -> Result<(), SendError> {
+        if self.0.push_usual(record) { Ok(()) } else { self.send_otherwise(record, timeout) }
+    }
+
+    /// Out of line, so that the caller's loop keeps its registers.
+    #[inline(never)]
+    fn send_otherwise(&self, record: &[u8], timeout: Option<Duration>) -> Result<(), SendError> {
+        self.append(record, false, timeout).map(drop)
+    }
+
+    #[inline(always)]
     fn append(
         &self,
         record: &[u8],
@@ -219,6 +231,14 @@ impl Handle {
     #[inline]
     fn is_first(&self) -> bool {
         self.queued.load(Relaxed) == 0
+    }
+
+    /// The whole of sending, for most records of a thread that has the producer to itself.
+    #[inline(always)]
+    fn push_usual(&self, record: &[u8]) -> bool {
+        !self.process.is_forked()
+            && self.is_first()
+            && self.state.lock_if_favoured().is_some_and(|mut state| state.push_usual(record))
     }
 
     /// The state, unless earlier callers are waiting for their turn.

@@ -24,6 +24,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod cache;
 mod channel;
 mod channel_reader;
 mod check;
@@ -145,7 +146,7 @@ impl Log {
             grown: Default::default(),
             gate: Default::default(),
             rebuilding: Default::default(),
-            oldest: Default::default(),
+            last_tracks: Default::default(),
         });
         let owner = Owner {
             shared: shared.clone(),
@@ -276,7 +277,7 @@ impl Log {
             let view = self.shared().view.lock();
             let (start, sealed) = (view.start(), view.bases.len() > 1);
             drop(view);
-            let oldest = if sealed { self.shared().oldest_tracks(start)? } else { None };
+            let oldest = if sealed { self.shared().sealed_tracks(start)? } else { None };
             let view = self.shared().view.lock();
             if view.start() == start && (view.bases.len() > 1) == oldest.is_some() {
                 let info = |state: &view::ChannelState| ChannelInfo {

@@ -1,4 +1,5 @@
-//! The thread that deletes old segments, and answers SINK_ACK replies that have waited too long.
+//! The thread that deletes old segments or gives back their cache, and answers SINK_ACK replies that
+//! have waited too long.
 
 use std::fs;
 use std::io;
@@ -7,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
+use super::cache::{RECENT, Released};
 use super::checkpoints::Hold;
 use super::file::{self, At};
 use super::index;
@@ -64,9 +66,9 @@ impl Janitor {
 pub(super) fn run(shared: &Shared) {
     let age = shared.options.retention.age;
     let period = age.map(|age| (age / 4).clamp(Duration::from_millis(50), Duration::from_secs(60)));
-    let mut failing = false;
+    let (mut failing, mut released) = (false, Released::new(shared));
     loop {
-        let result = sweep(shared);
+        let result = sweep(shared).and(released.advance(shared, RECENT));
         if !mem::replace(&mut failing, result.is_err())
             && let Err(error) = result
         {
@@ -138,7 +140,7 @@ fn delete_oldest(shared: &Shared) -> io::Result<bool> {
 }
 
 /// The name of a checkpoint that has not finished with the segment.
-fn holder(shared: &Shared, base: u64, next: u64) -> io::Result<Option<String>> {
+pub(super) fn holder(shared: &Shared, base: u64, next: u64) -> io::Result<Option<String>> {
     if shared.checkpoints.any_damaged() {
         return Ok(Some("a damaged checkpoint".to_owned()));
     }
@@ -146,7 +148,7 @@ fn holder(shared: &Shared, base: u64, next: u64) -> io::Result<Option<String>> {
         let holds = match &checkpoint.hold {
             Hold::Position(position) => *position < segment::end_before(&shared.dir, next)?,
             hold => {
-                let tracks = shared.oldest_tracks(base)?.unwrap_or_default();
+                let tracks = shared.sealed_tracks(base)?.unwrap_or_default();
                 shared.view.lock().channels.iter().any(|state| {
                     let track = tracks.get(&state.digest).filter(|track| track.end > track.first);
                     track.zip(hold.offset(&state.channel)).is_some_and(|(t, next)| next < t.end)

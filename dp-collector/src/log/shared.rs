@@ -37,8 +37,8 @@ pub(super) struct Shared {
     pub(super) gate: Gate,
     pub(super) janitor: Arc<Janitor>,
     pub(super) rebuilding: Mutex<()>,
-    /// The base and the tracks of the oldest segment, as last read.
-    pub(super) oldest: Mutex<Option<(u64, Arc<Tracks>)>>,
+    /// The base and the tracks of the sealed segment last asked for, which is mostly the oldest.
+    pub(super) last_tracks: Mutex<Option<(u64, Arc<Tracks>)>>,
 }
 
 pub(super) type Tracks = HashMap<u128, Track>;
@@ -102,13 +102,15 @@ impl Shared {
         result.map(Some).at("read", &index::path(&self.dir, base))
     }
 
-    /// The tracks of the oldest segment, which must be sealed and at `base`.
-    pub(super) fn oldest_tracks(&self, base: u64) -> io::Result<Option<Arc<Tracks>>> {
-        if let Some((_, tracks)) = self.oldest.lock().as_ref().filter(|(known, _)| *known == base) {
+    /// The tracks of the sealed segment at `base`. `None` if retention has deleted it.
+    pub(super) fn sealed_tracks(&self, base: u64) -> io::Result<Option<Arc<Tracks>>> {
+        if let Some((_, tracks)) =
+            self.last_tracks.lock().as_ref().filter(|(known, _)| *known == base)
+        {
             return Ok(Some(tracks.clone()));
         }
         let tracks = self.with_index(base, Index::tracks)?.map(Arc::new);
-        *self.oldest.lock() = tracks.clone().map(|tracks| (base, tracks));
+        *self.last_tracks.lock() = tracks.clone().map(|tracks| (base, tracks));
         Ok(tracks)
     }
 }

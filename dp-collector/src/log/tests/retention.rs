@@ -147,3 +147,21 @@ fn a_damaged_checkpoint_holds_everything_until_it_is_saved_again() {
     hold(&log, of_stream("a", Some(3)));
     assert_eq!(settled(&log), 1);
 }
+
+#[test]
+fn the_cache_is_given_back_behind_the_newest_bytes_and_every_checkpoint() {
+    let dir = scratch();
+    let log = open(&dir, Retention::default());
+    let mut released = cache::Released::new(log.shared());
+    let mut released_after = |streams: &[&str]| {
+        fill(&log, streams);
+        released.advance(log.shared(), 2000).unwrap();
+        log.shared().view.lock().bases.partition_point(|&base| base < released.end)
+    };
+    assert_eq!(released_after(&["a"; 5]), 2);
+    hold(&log, of_stream("a", Some(3)));
+    assert_eq!(released_after(&["a"; 5]), 3);
+    hold(&log, of_stream("a", Some(10)));
+    assert_eq!(released_after(&["b"]), 8);
+    assert_eq!(read_dir(&dir).records.len(), 11);
+}

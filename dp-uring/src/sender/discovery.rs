@@ -48,6 +48,8 @@ pub(super) struct Endpoint {
 pub(super) struct Found {
     pub(super) nodes: Vec<Endpoint>,
     max_packet: Option<usize>,
+    /// The Manager changes this to have senders pick their nodes afresh.
+    switch: Option<i64>,
 }
 
 impl Discovery {
@@ -103,7 +105,8 @@ impl fmt::Debug for Discovery {
 
 impl Found {
     fn of(cluster: &Cluster) -> io::Result<Self> {
-        Ok(Self { max_packet: cluster.max_packet(), ..Self::resolve(cluster.nodes())? })
+        let (max_packet, switch) = (cluster.max_packet(), cluster.is_switch);
+        Ok(Self { max_packet, switch, ..Self::resolve(cluster.nodes())? })
     }
 
     /// Fails unless at least one node has an address.
@@ -125,7 +128,7 @@ impl Found {
         };
         let nodes: Vec<_> = nodes.into_iter().map(&mut endpoint).collect();
         let any = nodes.iter().any(|node| !node.addresses.is_empty());
-        if any { Ok(Self { nodes, max_packet: None }) } else { Err(trouble) }
+        if any { Ok(Self { nodes, ..Self::default() }) } else { Err(trouble) }
     }
 
     pub(super) fn publish(mut self, shared: &Shared) {
@@ -140,7 +143,9 @@ impl Found {
         }
         shared.max_packet.store(self.max_packet.unwrap_or(usize::MAX), Relaxed);
         let nodes: Arc<[Endpoint]> = self.nodes.into();
-        shared.mailboxes.iter().for_each(|mailbox| _ = mailbox.post(Command::Nodes(nodes.clone())));
+        for mailbox in &shared.mailboxes {
+            mailbox.post(Command::Nodes(nodes.clone(), self.switch));
+        }
     }
 }
 

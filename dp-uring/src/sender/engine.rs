@@ -60,6 +60,7 @@ pub(super) struct Engine<'a> {
     batches: Batches<'a>,
     lingering: Lingering,
     peers: Peers,
+    switch: Option<i64>,
     now: dp_core::Instant,
     close_at: Option<dp_core::Instant>,
     /// This engine's part of the sender's gauges: active nodes, and frames in flight.
@@ -85,6 +86,7 @@ impl<'a> Engine<'a> {
             batches: Batches::new(shared),
             lingering: Lingering::default(),
             peers: Peers::default(),
+            switch: None,
             now: shared.now(),
             close_at: None,
             shown: [0; 2],
@@ -190,8 +192,11 @@ impl<'a> Engine<'a> {
                 Command::Cancel(promise) => {
                     self.batches.find(&promise).into_iter().for_each(|id| self.core.cancel(id));
                 }
-                Command::Nodes(list) => {
-                    self.peers.update(&list, &mut self.core, &self.shared.config)
+                Command::Nodes(list, switch) => {
+                    self.peers.update(&list, &mut self.core, &self.shared.config);
+                    if std::mem::replace(&mut self.switch, switch) != switch {
+                        self.core.repick();
+                    }
                 }
                 Command::Flush(done) => self.batches.flush(done),
                 Command::Close(at) => at.advance(&mut self.close_at),

@@ -59,6 +59,10 @@ impl Link {
             Some(tls) => tls.decrypt(bytes, &mut self.partial)?,
             None => self.partial.extend_from_slice(bytes),
         }
+        if self.partial.starts_with(b"HTTP/") {
+            let text = "that port speaks HTTP; use the DataProxy port, which is 46801 by default";
+            return Err(io::Error::new(io::ErrorKind::InvalidData, text));
+        }
         let garbled = |error| io::Error::new(io::ErrorKind::InvalidData, error);
         let mut rest = &self.partial[..];
         while let Some((frame, after)) = next_frame(rest, MAX_REPLY).map_err(garbled)? {

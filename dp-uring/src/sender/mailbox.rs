@@ -34,7 +34,8 @@ pub(super) enum Command {
     /// Open batches hold too much of the memory.
     Relieve,
     Cancel(Arc<Promise>),
-    Nodes(Arc<[Endpoint]>),
+    /// The list, and the Manager's `isSwitch`.
+    Nodes(Arc<[Endpoint]>, Option<i64>),
     /// Answer once every batch posted so far has ended.
     Flush(oneshot::Sender<()>),
     /// Stop once every batch has ended, or at this time.

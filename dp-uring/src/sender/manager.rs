@@ -1,7 +1,7 @@
 //! Asking InLong's Manager for a group's nodes, and keeping its last good answer on disk.
 //!
 //! The cache is one JSON object: `version` (1), the `url` and `group` that were asked, and the
-//! Manager's `data` with only `nodeList` (`ip`, `port`) and `maxPacketLength` in it.
+//! Manager's `data` with only `nodeList` (`ip`, `port`), `maxPacketLength` and any `isSwitch` in it.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -30,6 +30,8 @@ pub struct Manager {
 pub(super) struct Cluster {
     node_list: Option<Vec<Node>>,
     max_packet_length: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) is_switch: Option<i64>,
 }
 
 #[derive(Clone, Deserialize, Serialize, PartialEq)]

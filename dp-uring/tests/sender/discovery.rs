@@ -18,6 +18,7 @@ on_all!(
     s3_a_changing_list_fails_no_send,
     the_last_good_list_serves_while_the_manager_is_away,
     the_managers_packet_limit_is_kept,
+    the_managers_switch_has_the_nodes_picked_afresh,
     a_name_is_resolved,
     a_sender_may_start_before_any_node_exists,
     a_node_that_joins_gets_its_share,
@@ -143,6 +144,23 @@ fn the_managers_packet_limit_is_kept(driver: Driver) {
     sender.close(PATIENCE).unwrap();
     assert_eq!(server.stored(), records(0..1000));
     assert!(server.arrivals().iter().all(|frame| frame.records.concat().len() < 2000 - 256));
+}
+
+fn the_managers_switch_has_the_nodes_picked_afresh(driver: Driver) {
+    let servers = [(); 2].map(|()| TestServer::start());
+    let mut reply = listing(&servers);
+    let web = Web::start(reply.clone());
+    let config = Config { connections: 1, refresh_interval: Some(ms(10)), ..asking(&web) };
+    let _sender = driver.start(config);
+    let tried = || servers.iter().filter(|server| server.accepted() > 0).count();
+    wait_until(|| web.requests().len() > 10 && tried() > 0);
+    assert_eq!(tried(), 1);
+
+    wait_until(|| {
+        reply["data"]["isSwitch"] = json!(web.requests().len());
+        web.reply(200, &reply);
+        tried() == 2
+    });
 }
 
 fn a_name_is_resolved(driver: Driver) {

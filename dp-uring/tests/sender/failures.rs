@@ -1,5 +1,7 @@
 //! Refusals, deadlines, cancellation and closing, and what the caller gets back.
 
+use std::io::Write;
+use std::net::TcpListener;
 use std::time::Instant;
 
 use dp_uring::testing::{Action, Mode, TestServer};
@@ -15,6 +17,7 @@ on_all!(
     a_failure_that_nobody_awaited_surfaces_once,
     a_deadline_tells_what_the_server_last_said,
     a_deadline_tells_why_no_node_could_be_reached,
+    a_deadline_tells_that_the_port_speaks_http,
     a_deadline_comes_before_a_longer_linger,
     a_batch_can_be_cancelled,
     a_frame_that_the_server_closes_on_is_too_large,
@@ -132,6 +135,17 @@ fn a_deadline_tells_why_no_node_could_be_reached(driver: Driver) {
     let receipt = sender.stream("s").send_batch(batch(0..1).timeout(ms(20))).unwrap();
     let text = receipt.wait().unwrap_err().to_string();
     assert_says(&text, &format!("cannot send to {}: Connection refused", server.address()));
+}
+
+fn a_deadline_tells_that_the_port_speaks_http(driver: Driver) {
+    let web = TcpListener::bind("127.0.0.1:0").unwrap();
+    let config = Config::to(web.local_addr().unwrap());
+    let sender = driver.start(Config { reply_timeout: PATIENCE, ..config });
+    let (mut socket, _) = web.accept().unwrap();
+    socket.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").unwrap();
+    wait_until(|| sender.stats().connection_failures > 0);
+    let receipt = sender.stream("s").send_batch(batch(0..1).timeout(ms(20))).unwrap();
+    assert_says(&receipt.wait().unwrap_err().to_string(), "that port speaks HTTP");
 }
 
 fn a_deadline_comes_before_a_longer_linger(driver: Driver) {

@@ -43,4 +43,4 @@ pub mod session;
 mod time;
 
 pub use backoff::{Backoff, Jitter};
-pub use time::{Instant, MAX_MILLIS, Millis};
+pub use time::{Instant, MAX_MILLIS, Millis, millis};

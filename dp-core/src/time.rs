@@ -1,12 +1,18 @@
 //! Time as a wrapping count of milliseconds.
 
 use core::ops::Add;
+use core::time::Duration;
 
 /// A span of time. Spans above [`MAX_MILLIS`] count as that.
 pub type Millis = u32;
 
 /// The longest span that an [`Instant`] can look ahead, about 12 days.
 pub const MAX_MILLIS: Millis = 1 << 30;
+
+/// A span as the state machines count it. It rounds up, so that no wait is cut short.
+pub fn millis(span: Duration) -> Millis {
+    span.as_micros().div_ceil(1000).min(MAX_MILLIS.into()) as Millis
+}
 
 /// A reading of a monotonic millisecond clock with any start, which may wrap.
 ///

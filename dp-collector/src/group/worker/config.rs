@@ -5,8 +5,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dp_core::Millis;
 use dp_core::group::Kind;
+use dp_core::millis;
 
 use super::{Batch, BoxError};
 use crate::admin::Endpoint;
@@ -107,10 +107,6 @@ impl Config {
             Checkpoints::ByHand => self.heartbeat_interval,
         }
     }
-}
-
-pub(super) fn millis(span: Duration) -> Millis {
-    span.as_millis().try_into().unwrap_or(Millis::MAX)
 }
 
 /// Where a worker's records and its group are kept.

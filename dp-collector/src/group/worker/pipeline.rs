@@ -10,11 +10,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dp_core::group::CloseReason;
-use dp_core::{Backoff, Jitter};
+use dp_core::{Backoff, Jitter, millis};
 use parking_lot::Mutex;
 
 use super::batch::Buffers;
-use super::config::millis;
+use super::shared::Busy;
 use super::{Batch, BoxError, Channel, Checkpoints, Gap, OnGap, Processor, Shared};
 
 /// How long a channel keeps its thread while others wait for one.
@@ -52,9 +52,13 @@ pub(super) struct Step {
     pub(super) failure: Option<String>,
 }
 
+/// Starts a channel's pipeline. The worker is busy from this moment, not from the task's first turn.
+pub(super) fn spawn(shared: &Arc<Shared>, channel: &Channel, feed: impl Feed) {
+    tokio::spawn(run(shared.clone(), channel.clone(), feed, Some(shared.busy())));
+}
+
 /// Runs until the channel is closed or its history read, and then reports it closed.
-pub(super) async fn run(shared: Arc<Shared>, channel: Channel, mut feed: impl Feed) {
-    let mut busy = Some(shared.busy());
+async fn run(shared: Arc<Shared>, channel: Channel, mut feed: impl Feed, mut busy: Option<Busy>) {
     let stage =
         Stage { shared: shared.clone(), channel: channel.clone(), processor: None, failures: 0 };
     let pipeline = Pipeline { shared: &shared, channel: &channel, stage: Arc::new(stage.into()) };

@@ -9,14 +9,13 @@ use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
 use dp_core::group::{Action, CloseReason, Holding, Member, Request, Status, Timing};
-use dp_core::{Backoff, Jitter};
+use dp_core::{Backoff, Jitter, millis};
 use foldhash::HashMap;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinHandle;
 
 use self::dial::Dialler;
 use self::fetch::{Fetches, LogFeed};
-use super::config::millis;
 use super::processor::Event;
 use super::shared::{Busy, Lease};
 use super::{Channel, Place, Shared, pipeline};
@@ -154,7 +153,7 @@ impl Driver {
                 let channel =
                     Channel::new(Place::Log(name.clone()), number, from, self.events.clone());
                 let feed = LogFeed::new(self.fetches.clone(), number, name, from, until);
-                tokio::spawn(pipeline::run(self.shared.clone(), channel.clone(), feed));
+                pipeline::spawn(&self.shared, &channel, feed);
                 self.open.insert(number, channel);
             }
             Action::Close { channel, reason } => {

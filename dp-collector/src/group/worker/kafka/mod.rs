@@ -155,7 +155,7 @@ impl Driver {
             let feed = TopicFeed::new(&self.client, channel.clone(), (&topic, partition), start)
                 .ok_or_else(|| io::Error::other(format!("Kafka has no queue for {channel:?}")))?;
             item.set_offset(offset(start.from.max(start.oldest))).map_err(io::Error::other)?;
-            tokio::spawn(pipeline::run(self.shared.clone(), channel.clone(), feed));
+            pipeline::spawn(&self.shared, &channel, feed);
             self.held.insert((topic, partition), Held { channel, running: true, committed });
         }
         self.shared.set_status(Status::Started);

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::io;
 
+use dp_core::millis;
 use rdkafka::ClientConfig;
 
 use crate::config::invalid;
 use crate::group::Config;
-use crate::group::worker::config::millis;
 
 /// Another value for any of these would lose records or hide a gap.
 const FIXED: [(&str, &str); 4] = [

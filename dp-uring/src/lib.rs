@@ -17,6 +17,7 @@
 //!
 //! The [`server`] module is the other end.
 
+mod clock;
 mod pem;
 mod reactor;
 pub mod receiver;

@@ -108,7 +108,7 @@ impl KafkaArgs {
         for setting in lines.chain(self.kafka_option.iter().map(String::as_str)) {
             // The message does not quote it, since it may be a password.
             let (key, value) = (setting.split_once('='))
-                .ok_or_else(|| exit::usage("each Kafka setting must be KEY=VALUE"))?;
+                .ok_or_else(|| exit::usage("each Kafka option must be KEY=VALUE"))?;
             kafka.options.insert(key.trim().to_lowercase(), value.trim().to_owned());
         }
         Ok(Some(Source::Kafka(kafka)))

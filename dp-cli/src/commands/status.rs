@@ -37,8 +37,6 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let client = args.port.client()?;
     let ask = || client.status().context("cannot get the status from the admin port (--from)");
     let before = ask()?;
-    // The HTTP port answers every path with some JSON object.
-    ensure!(!before.version.is_empty(), "what answers at --from is not a collector's admin port");
     let now = if args.report.is_json() {
         before.clone()
     } else {

@@ -69,7 +69,12 @@ impl Client {
 
     /// The collector's condition.
     pub fn status(&self) -> io::Result<Status> {
-        self.get_json("/status", TIMEOUT)
+        let status: Status = self.get_json("/status", TIMEOUT)?;
+        // The HTTP port answers every path with some JSON object.
+        if status.version.is_empty() {
+            return Err(io::Error::other("what answers there is not a collector's admin port"));
+        }
+        Ok(status)
     }
 
     /// Its metrics, in the OpenMetrics text format.

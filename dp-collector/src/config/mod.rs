@@ -72,7 +72,7 @@ impl Config {
     /// opening any file or port.
     pub fn check(&self) -> io::Result<()> {
         self.server.check()?;
-        self.log.validate()?;
+        self.log.check()?;
         self.admin.check()?;
         if self.server.limits.body > MAX_BODY {
             return Err(invalid("the log takes a decompressed body of at most 128MiB"));

@@ -112,7 +112,7 @@ impl Log {
     /// Opens or creates the log in `dir`, and recovers from however it was left. It reads only
     /// the last segment. A second writer gets [`io::ErrorKind::ResourceBusy`].
     pub fn open(dir: impl AsRef<Path>, options: Options) -> io::Result<Self> {
-        options.validate()?;
+        options.check()?;
         let dir = dir.as_ref();
         refuse_foreign(dir)?;
         for folder in [dir.to_owned(), segment::folder(dir), checkpoints::folder(dir)] {

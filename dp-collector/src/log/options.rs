@@ -46,7 +46,7 @@ impl Default for Options {
 
 impl Options {
     /// Checks that each setting is within its range.
-    pub fn validate(&self) -> io::Result<()> {
+    pub fn check(&self) -> io::Result<()> {
         let size = |bytes| ByteSize(bytes).to_string();
         let (name, value, range) = if !(1..=1024).contains(&self.partitions) {
             ("partitions", self.partitions.to_string(), "1 to 1024")

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use dp_core::sender::Format;
-use dp_core::{Backoff, MAX_MILLIS, Millis};
+use dp_core::{Backoff, Millis, millis};
 use dp_proto::AckMode;
 
 use super::{Discovery, Encryption, Login};
@@ -143,9 +143,4 @@ impl Config {
             ..dp_core::sender::Config::DEFAULT
         }
     }
-}
-
-/// Rounds up, so that no wait is cut short.
-pub(super) fn millis(span: Duration) -> Millis {
-    span.as_micros().div_ceil(1000).min(MAX_MILLIS.into()) as Millis
 }

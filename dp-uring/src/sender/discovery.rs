@@ -6,10 +6,9 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
-use dp_core::Jitter;
+use dp_core::{Jitter, millis};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::config::millis;
 use super::keys::{self, Cipher};
 use super::mailbox::Command;
 use super::manager::Cluster;

@@ -3,19 +3,18 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use dp_core::Instant;
 use dp_core::sender::{Envelope, Filling, Format, Limits, Order, Submission};
+use dp_core::{Instant, millis};
 use dp_proto::{AckMode, BinaryFrame, Layout, RecordWriter};
 
-use super::config::millis;
 use super::mailbox::Command;
 use super::pool::Lease;
 use super::producer::Handle;
 use super::receipt::Promise;
 use super::route::AttrText;
 use super::seal::Sealed;
-use super::shared::unix_ms;
 use super::{Batch, Receipt, SendError};
+use crate::clock::unix_ms;
 
 #[derive(Default)]
 pub(super) struct State {

@@ -11,7 +11,8 @@ use rsa::pkcs8::DecodePublicKey;
 use serde::Deserialize;
 
 use super::http::Http;
-use super::shared::{Shared, unix_ms};
+use super::shared::Shared;
+use crate::clock::unix_ms;
 
 /// A user name and its secret, which `Debug` leaves out.
 #[derive(Clone, PartialEq, Eq)]

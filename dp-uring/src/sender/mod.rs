@@ -179,7 +179,7 @@ impl Sender {
             let (done, answer) = oneshot::channel();
             mailbox.post(Command::Flush(done));
             if let Some(timeout) = close_within {
-                mailbox.post(Command::Close(shared.now() + config::millis(timeout)));
+                mailbox.post(Command::Close(shared.now() + dp_core::millis(timeout)));
             }
             answers.push(answer);
         }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use dp_core::sender::Envelope;
 use parking_lot::{Mutex, RwLock};
@@ -122,8 +122,4 @@ impl Shared {
     pub(super) fn give_up(&self, sealed: Sealed) {
         self.finish(sealed, Err(Failure::new(Cause::Closed, false)));
     }
-}
-
-pub(super) fn unix_ms() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }

@@ -46,6 +46,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
+use dp_core::millis;
 use dp_core::session::Rules;
 use rustix::process::{Resource, getrlimit};
 
@@ -176,7 +177,6 @@ impl Shared {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let room = descriptors - (descriptors / 4).min(512);
         let connections = config.limits.connections.min(room.try_into().unwrap_or(usize::MAX));
-        let millis = |time: Duration| time.as_millis().try_into().unwrap_or(u32::MAX);
         Ok(Self {
             limits: Limits { connections, ..config.limits },
             rules: Rules {

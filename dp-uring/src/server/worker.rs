@@ -6,7 +6,7 @@
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{self, Duration, SystemTime};
+use std::time::{self, Duration};
 use std::{io, mem};
 
 use dp_core::session::{Close, Reason};
@@ -19,6 +19,7 @@ use super::intake::Intake;
 use super::mailbox::{Mail, Mailbox};
 use super::roster::Roster;
 use super::{Shared, Sink};
+use crate::clock::unix_ms;
 use crate::reactor::{Buffers, Event, Reactor, Token};
 use crate::throttle::{Throttle, warn_throttled};
 use crate::{Io, tls};
@@ -112,7 +113,7 @@ impl<S: Sink> Worker<S> {
     fn turn(&mut self) {
         let now = Instant(self.started.elapsed().as_millis() as u32);
         self.intake.now = now;
-        self.intake.unix_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |t| t.as_millis() as u64);
+        self.intake.unix_ms = unix_ms();
         self.read_mail();
         self.resume_waiting();
         while let Some(event) = self.reactor.next_event() {

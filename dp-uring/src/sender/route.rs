@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use dp_core::sender::Format;
+use dp_core::sender::{Envelope, Format};
 use dp_proto::{AckMode, AttrError, Attrs, key};
 
+use super::keys::Cipher;
 use super::pool::{Pool, Share};
 use super::{Config, SendError};
 
@@ -102,8 +103,9 @@ impl Route {
 pub(super) struct AttrText(pub(super) String);
 
 impl AttrText {
-    /// Leaves room, in pairs, for the protocol's own.
+    /// These leave room for the protocol's own.
     const MAX_PAIRS: usize = Attrs::MAX_PAIRS - 16;
+    const MAX_LEN: usize = Attrs::MAX_LEN - Envelope::MAX_OVERHEAD - Cipher::MAX_OVERHEAD;
 
     /// Adds a caller's pair, trimmed as the Java SDK does.
     pub(super) fn add(&mut self, key: &str, value: &str) -> Result<(), SendError> {
@@ -122,7 +124,7 @@ impl AttrText {
         let len = self.0.len() + key.len() + value.len() + 2;
         if self.as_attrs().get(key).is_some() {
             return Err(SendError::attribute(key)(AttrError::RepeatedKey));
-        } else if len > Attrs::MAX_LEN || self.as_attrs().pairs().count() >= Self::MAX_PAIRS {
+        } else if len > Self::MAX_LEN || self.as_attrs().pairs().count() >= Self::MAX_PAIRS {
             return Err(SendError::attribute(key)(AttrError::TooMany));
         }
         self.0.extend([if self.0.is_empty() { "" } else { "&" }, key, "=", value]);

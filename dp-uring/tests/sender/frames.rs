@@ -172,7 +172,7 @@ fn bad_attributes_are_refused_by_name(driver: Driver) {
         (route().attr("a&b", "1"), "a&b", AttrError::Separator),
         (route().attr("query", "a=b"), "query", AttrError::Separator),
         (route().attr("k", "1").attr("k", "2"), "k", AttrError::RepeatedKey),
-        (route().attr("big", "x".repeat(30_000)), "big", AttrError::TooMany),
+        (route().attr("big", "x".repeat(29_900)), "big", AttrError::TooMany),
         (route().key("a&b"), "partitionKey", AttrError::Separator),
         (Route::new("", "s"), "groupId", AttrError::Empty),
         (Route::new("g", "s&cp=snappy"), "streamId", AttrError::Separator),

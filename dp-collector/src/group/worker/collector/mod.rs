@@ -148,7 +148,10 @@ impl Driver {
     fn act(&mut self, action: Action) {
         match action {
             Action::Open { channel: number, epoch, from, until } => {
-                let name = self.names[number as usize].clone();
+                let Some(name) = self.names.get(number as usize).cloned() else {
+                    self.disconnect(invalid("it took back the name of a channel that it granted"));
+                    return self.member.handle_closed(number);
+                };
                 tracing::debug!("opening {name} at offset {from}, in epoch {epoch}");
                 let channel =
                     Channel::new(Place::Log(name.clone()), number, from, self.events.clone());

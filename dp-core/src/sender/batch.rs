@@ -16,6 +16,13 @@ pub struct Limits {
     pub linger: Millis,
 }
 
+impl Limits {
+    #[inline]
+    fn are_reached(&self, records: u16, bytes: usize) -> bool {
+        records >= self.records.min(BinaryFrame::MAX_RECORDS) || bytes >= self.bytes
+    }
+}
+
 /// An open batch. Its bytes are in a buffer that the driver lends to each [`push`](Self::push).
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -60,6 +67,12 @@ impl Filling {
         self.count == 0 || !self.is_full(limits) && self.writer.len_with(record_len) <= limits.bytes
     }
 
+    /// Whether it takes a record of this size, and is not full then.
+    #[inline]
+    pub fn stays_open(&self, limits: &Limits, record_len: usize) -> bool {
+        !limits.are_reached(self.count.saturating_add(1), self.writer.len_with(record_len))
+    }
+
     /// Appends a record that it [`takes`](Self::takes).
     #[inline]
     pub fn push(&mut self, buffer: &mut [u8], record: &[u8]) -> Result<(), RecordError> {
@@ -71,8 +84,7 @@ impl Filling {
     /// Whether it takes no record at all.
     #[inline]
     pub fn is_full(&self, limits: &Limits) -> bool {
-        self.count >= limits.records.min(BinaryFrame::MAX_RECORDS)
-            || self.writer.len() >= limits.bytes
+        limits.are_reached(self.count, self.writer.len())
     }
 
     /// When it should leave, full or not.
@@ -100,8 +112,9 @@ mod tests {
         assert!(batch.takes(&LIMITS, 50), "a large record travels alone");
         batch.push(&mut buffer, b"a").unwrap();
         assert!(batch.takes(&LIMITS, 11) && !batch.takes(&LIMITS, 12));
+        assert!(batch.stays_open(&LIMITS, 10) && !batch.stays_open(&LIMITS, 11));
         batch.push(&mut buffer, b"b").unwrap();
-        assert!(!batch.is_full(&LIMITS));
+        assert!(!batch.is_full(&LIMITS) && !batch.stays_open(&LIMITS, 1));
         batch.push(&mut buffer, b"c").unwrap();
         assert!(batch.is_full(&LIMITS) && !batch.takes(&LIMITS, 1));
         assert_eq!(batch.due(&LIMITS), Instant(4));

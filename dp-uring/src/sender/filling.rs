@@ -48,14 +48,9 @@ impl State {
     #[inline(always)]
     pub(super) fn push_usual(&mut self, record: &[u8]) -> bool {
         let Some(Open { filling, limits, lease, .. }) = &mut self.open else { return false };
-        let mut next = *filling;
-        let done = next.body().layout() == Layout::Prefixed
-            && next.push(lease.body_room(), record).is_ok()
-            && !next.is_full(limits);
-        if done {
-            *filling = next;
-        }
-        done
+        filling.body().layout() == Layout::Prefixed
+            && filling.stays_open(limits, record.len())
+            && filling.push(lease.body_room(), record).is_ok()
     }
 
     /// Appends a record to the open batch, and seals that if it is full. `None` calls for

@@ -175,13 +175,15 @@ impl RecordWriter {
     }
 
     /// Appends a record. After an error the body is unchanged.
-    #[inline]
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn append(&mut self, body: &mut [u8], record: &[u8]) -> Result<(), RecordError> {
         self.append_with(body, Record { data: record, attrs: Attrs(&[]) })
     }
 
     /// Appends a record with attributes of its own, which only [`Layout::WithAttrs`] keeps.
-    #[inline]
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn append_with(&mut self, body: &mut [u8], record: Record<'_>) -> Result<(), RecordError> {
         let Record { data, attrs } = record;
         self.check(data)?;

@@ -74,7 +74,8 @@ impl Filling {
     }
 
     /// Appends a record that it [`takes`](Self::takes).
-    #[inline]
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn push(&mut self, buffer: &mut [u8], record: &[u8]) -> Result<(), RecordError> {
         self.writer.append(buffer, record)?;
         self.count = self.count.saturating_add(1);

@@ -13,7 +13,7 @@ use super::producer::Handle;
 use super::receipt::Promise;
 use super::route::AttrText;
 use super::seal::Sealed;
-use super::{Batch, Receipt, SendError};
+use super::{Batch, Receipt, SendError, prefetch};
 use crate::clock::unix_ms;
 
 #[derive(Default)]
@@ -65,6 +65,7 @@ impl State {
         let open =
             self.open.as_mut().filter(|open| open.filling.takes(&open.limits, record.len()))?;
         open.filling.push(open.lease.body_room(), record).ok()?;
+        prefetch::for_writing(&open.lease[open.filling.body().len()..], record.len());
         let receipt = tracked.then(|| open.receipt(handle));
         if open.filling.is_full(&open.limits) {
             self.seal(handle);

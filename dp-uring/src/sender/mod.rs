@@ -22,6 +22,7 @@ mod mailbox;
 mod manager;
 mod peers;
 mod pool;
+mod prefetch;
 mod producer;
 mod receipt;
 mod route;

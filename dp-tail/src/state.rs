@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::de::Error as _;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::identity::{OFFSET_LIMIT, Point, Print, Stat, wall_clock};
 use crate::rules::Rules;
@@ -18,6 +19,8 @@ const CURRENT: &str = "positions.json";
 const PREVIOUS: &str = "positions.previous.json";
 const NEXT: &str = "positions.next.json";
 const LOCK: &str = "lock";
+/// Opens the last member of the file, whose value is the hash of all before this.
+const CHECKSUM: &str = r#","checksum":""#;
 
 /// All that outlives an agent.
 #[derive(Default, Serialize, Deserialize)]
@@ -145,10 +148,14 @@ impl Store {
     pub(crate) fn save(&self, state: &State) -> Result<(), Error> {
         let [current, previous, next] = [CURRENT, PREVIOUS, NEXT].map(|name| self.path.join(name));
         let replace = || {
-            let mut file = io::BufWriter::with_capacity(64 << 10, File::create(&next)?);
-            serde_json::to_writer(&mut file, &Versioned { version: VERSION, state })?;
-            file.write_all(b"\n")?;
-            file.into_inner()?.sync_data()?;
+            let mut bytes = serde_json::to_vec(&Versioned { version: VERSION, state })?;
+            bytes.pop();
+            let checksum = checksum(&bytes);
+            writeln!(bytes, "{CHECKSUM}{checksum}\"}}")?;
+            let mut file = File::create(&next)?;
+            file.write_all(&bytes)?;
+            file.sync_data()?;
+            drop(file);
             match fs::rename(&current, previous) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
                 _ => fs::rename(&next, &current)?,
@@ -190,12 +197,26 @@ fn read(path: &Path) -> Result<Option<serde_json::Result<State>>, Error> {
         result => result.map_err(Error::io(format!("read {}", path.display())))?,
     };
     match serde_json::from_slice(&bytes) {
+        Ok(Version { version: VERSION }) if !matches_checksum(&bytes) => {
+            Ok(Some(Err(serde_json::Error::custom("it does not match its checksum"))))
+        }
         Ok(Version { version: VERSION }) => {
             Ok(Some(serde_json::from_slice(&bytes).and_then(State::checked)))
         }
         Ok(Version { version }) => Err(Error::Version { path: path.to_owned(), version }),
         Err(damage) => Ok(Some(Err(damage))),
     }
+}
+
+fn checksum(bytes: &[u8]) -> String {
+    format!("{:016x}", xxh3_64(bytes))
+}
+
+/// A file without one passes, so that it can be edited.
+fn matches_checksum(bytes: &[u8]) -> bool {
+    memchr::memmem::rfind(bytes, CHECKSUM.as_bytes()).is_none_or(|at| {
+        bytes[at + CHECKSUM.len()..].starts_with(checksum(&bytes[..at]).as_bytes())
+    })
 }
 
 /// A path as text, with `%`, control characters and all that is not ASCII percent-encoded.

@@ -73,7 +73,7 @@ fn restart(store: &Store, logs: &Path) -> Result<Table, Error> {
     Ok(table)
 }
 
-/// With no checksum, damage can leave valid JSON. The hash before a position must catch that.
+/// Without the checksum, damage can leave valid JSON. The hash before a position must catch that.
 #[test]
 fn after_any_damage_a_file_goes_on_from_its_saved_position_or_its_start() {
     let dir = tempfile::tempdir().unwrap();
@@ -91,7 +91,8 @@ fn after_any_damage_a_file_goes_on_from_its_saved_position_or_its_start() {
     }
     store.save(&saved).unwrap();
     let positions = state.join("positions.json");
-    let intact = fs::read(&positions).unwrap();
+    let sealed = fs::read_to_string(&positions).unwrap();
+    let intact = (sealed.rsplit_once(r#","checksum""#).unwrap().0.to_owned() + "}").into_bytes();
 
     let offsets = |table: Table| {
         LOGS.map(|(name, ..)| {
@@ -105,6 +106,9 @@ fn after_any_damage_a_file_goes_on_from_its_saved_position_or_its_start() {
         })
     };
     assert_eq!(offsets(restart(&store, &logs).unwrap()), LOGS.map(|log| [log.2 * LINE]));
+
+    fs::write(&positions, sealed.replace(r#""offset":64"#, r#""offset":80"#)).unwrap();
+    assert!(store.load().unwrap().1, "a changed digit is damage");
 
     let config = ProptestConfig {
         cases: 1000,

@@ -83,7 +83,13 @@ fn damaged_state_is_kept_and_never_makes_the_agent_skip() {
 fn the_first_version_of_the_state_is_still_understood() {
     let rig = Rig::new();
     let logs = rig.dir.path("logs").canonicalize().unwrap();
-    let fixture = include_str!("positions-1.json").replace("/var/log", logs.to_str().unwrap());
+    let fixture = include_str!("positions-1.json");
+    rig.dir.write(POSITIONS, fixture);
+    rig.dir.write("state/lock", "");
+    assert_eq!(rig.status()["running"], false);
+
+    let (unsealed, _) = fixture.rsplit_once(r#","checksum""#).unwrap();
+    let fixture = unsealed.replace("/var/log", logs.to_str().unwrap()) + "}";
     rig.dir.write(POSITIONS, &fixture);
     rig.append("logs/日志 100%.log", lines("a", 0..210));
     rig.once(&["logs"]);

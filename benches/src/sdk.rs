@@ -1,4 +1,4 @@
-//! Our sender, behaving as the programs in `interop/` do: `measure-sdk ADDRESS FILE`.
+//! Our sender, behaving as the programs in `interop/` do: `measure-sdk ADDRESS FILE [MEMORY]`.
 //!
 //! Like them it is a program of its own, so that its memory is the sender's and not the harness's.
 
@@ -10,10 +10,12 @@ use dp_uring::{Config, Route, Sender};
 use nix::unistd::Pid;
 
 fn main() -> Result<()> {
-    let [_, address, file] = &env::args().collect::<Vec<_>>()[..] else {
+    let [_, address, file, memory @ ..] = &env::args().collect::<Vec<_>>()[..] else {
         bail!("expected an address and a file");
     };
-    let (text, sender) = (fs::read(file)?, Sender::start(Config::to(address))?);
+    let mut config = Config::to(address);
+    config.memory = memory.first().map_or(Ok(config.memory), |bytes| bytes.parse())?;
+    let (text, sender) = (fs::read(file)?, Sender::start(config)?);
     let lines: Vec<_> = text.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()).collect();
     let producer = sender.producer(Route::new("default", "default"))?;
     for count in io::stdin().lines() {

@@ -35,9 +35,13 @@ fn compare_senders(lab: &Lab, name: &str, kind: Kind) -> Result<()> {
     let Some(mut peers) = Peers::enter(lab, name)? else { return Ok(()) };
     let (mut server, corpus) = (lab.ack_server()?, peers.corpus(kind)?);
     peers.call(&format!("start_manager -node-port {}", server.address.port()))?;
-    let ours = Sdk::start(lab.program("measure-sdk").arg(server.address.to_string()).arg(&corpus))?;
+    let address = server.address.to_string();
+    let ours = |memory: &[&str]| {
+        Sdk::start(lab.program("measure-sdk").arg(&address).arg(&corpus).args(memory))
+    };
     let mut sides = vec![
-        ("dp, one record a call", ours, 4_000_000),
+        ("dp, one record a call", ours(&[])?, 4_000_000),
+        ("dp, with 2 MiB of memory", ours(&["2097152"])?, 4_000_000),
         ("Go SDK, tuned", Sdk::go("load", &corpus)?, 1_000_000),
     ];
     if peers.has_inlong {

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::{io, mem};
 
 use dp_proto::{Code, Origin, key};
-use dp_uring::server::{self, Ack};
+use dp_uring::server::Ack;
 use foldhash::HashMap;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::aside;
 use super::status::Status;
-use crate::log::{Item, Log, Outcome, Reply};
+use crate::log::{Item, Log, Outcome, Refusal, Reply};
 
 /// At least this many of the latest frames are remembered, and at most twice as many.
 const REMEMBERED: usize = 1 << 14;
@@ -81,15 +81,13 @@ impl RetryCheck {
         let (forwarders, (reply, outcome)) = (self.forwarders.clone(), oneshot::channel());
         self.runtime.spawn(async move {
             // Dropping `ack` asks the sender to try again.
-            let Ok(Outcome { result, mark }) = outcome.await else { return };
-            let answer = match result {
-                Err(refusal) => server::Outcome::refused(refusal.code, refusal.text),
-                Ok(()) => match forwarders.iter().find_map(|status| status.refusal(&origin)) {
-                    Some(reason) => server::Outcome::refused(Code::UNSUPPORTED, explain(&reason)),
-                    None => server::Outcome::stored(),
-                },
-            };
-            ack.finish(mark.into_iter().fold(answer, server::Outcome::with_mark));
+            let Ok(mut outcome): Result<Outcome, _> = outcome.await else { return };
+            if outcome.result.is_ok()
+                && let Some(reason) = forwarders.iter().find_map(|status| status.refusal(&origin))
+            {
+                outcome.result = Err(Refusal { code: Code::UNSUPPORTED, text: explain(&reason) });
+            }
+            ack.finish(outcome.into());
         });
         Reply::Task(reply)
     }

@@ -13,6 +13,17 @@ pub struct Outcome {
     pub mark: Option<u64>,
 }
 
+impl From<Outcome> for server::Outcome {
+    #[inline]
+    fn from(Outcome { result, mark }: Outcome) -> Self {
+        let outcome = match result {
+            Ok(()) => Self::stored(),
+            Err(Refusal { code, text }) => Self::refused(code, text),
+        };
+        mark.into_iter().fold(outcome, Self::with_mark)
+    }
+}
+
 /// Why a message was not stored.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{text} (code {})", code.0)]
@@ -44,20 +55,13 @@ impl Replies {
         result: Result<(), (Code, &str)>,
         mark: Option<u64>,
     ) {
+        let result = result.map_err(|(code, text)| Refusal { code, text: text.to_owned() });
+        let outcome = Outcome { result, mark };
         match reply {
             Reply::Nobody => {}
-            Reply::Task(task) => {
-                let result = result.map_err(|(code, text)| Refusal { code, text: text.to_owned() });
-                // A task that has stopped waiting needs no answer.
-                let _ = task.send(Outcome { result, mark });
-            }
-            Reply::Connection(ack) => {
-                let outcome = match result {
-                    Ok(()) => server::Outcome::stored(),
-                    Err((code, text)) => server::Outcome::refused(code, text.to_owned()),
-                };
-                self.0.push(ack, mark.into_iter().fold(outcome, server::Outcome::with_mark));
-            }
+            // A task that has stopped waiting needs no answer.
+            Reply::Task(task) => _ = task.send(outcome),
+            Reply::Connection(ack) => self.0.push(ack, outcome.into()),
         }
     }
 
